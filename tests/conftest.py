@@ -1,0 +1,53 @@
+"""The `--device` option, and the fixtures that all tests share."""
+
+import numpy as np
+import pytest
+
+import devices
+
+DEVICE = pytest.StashKey[devices.Device]()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=devices.NAMES,
+        default="numpy",
+        help="where arrays live: numpy (all tests), standin (a strict imitation of CuPy) or cupy (a GPU); "
+        "the last two run only the tests that use the `device` fixture",
+    )
+
+
+def pytest_configure(config):
+    # Before collection, and in each xdist worker, so that whatever imports `cupy` finds the stand-in.
+    name = config.getoption("device")
+    try:
+        config.stash[DEVICE] = devices.open_device(name)
+    except devices.DeviceUnavailableError as error:
+        raise pytest.UsageError(f"--device={name}: {error}") from error
+
+
+def pytest_report_header(config):
+    return f"device: {config.getoption('device')}"
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("device") == "numpy":
+        return
+    config.hook.pytest_deselected(items=[item for item in items if not _uses_device(item)])
+    items[:] = filter(_uses_device, items)
+
+
+def _uses_device(item):
+    return "device" in getattr(item, "fixturenames", ())
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    return pytestconfig.stash[DEVICE]
+
+
+@pytest.fixture
+def rng():
+    """A fresh generator for each test, so that its numbers do not depend on which tests ran before."""
+    return np.random.default_rng(0)
