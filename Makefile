@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: help lab test lint format docs serve bench clean
+
+help:
+	@echo "make lab     open the lessons in JupyterLab"
+	@echo "make test    run the tests on NumPy, then on the stand-in for CuPy"
+	@echo "make lint    ruff, mypy and import-linter"
+	@echo "make format  format the code and clear the notebooks' outputs"
+	@echo "make docs    build the site into site/"
+	@echo "make serve   build the site and serve it locally"
+	@echo "make bench   run the benchmarks"
+	@echo "make clean   remove the site and the caches"
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# One marker file for each extra, so that a target installs only what it needs, and only once.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	@touch $@
+
+lab: $(VENV)/.has-lab
+	$(BIN)/python -m jupyterlab notebooks/01-chain-rule.ipynb --ServerApp.root_dir=. $(ARGS)
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n auto --device=numpy $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --device=standin $(ARGS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.has-lint $(VENV)/.has-test
+	$(BIN)/python -m docs_build.tidy
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+docs: $(VENV)/.has-docs
+	$(BIN)/python -m docs_build
+	$(BIN)/python -m mkdocs build --strict
+
+serve: docs
+	$(BIN)/python -m mkdocs serve
+
+bench: $(VENV)/.has-bench
+	@for script in $(filter-out benchmarks/_%,$(wildcard benchmarks/*.py)); do \
+		echo "== $$script"; $(BIN)/python $$script || exit 1; \
+	done
+
+clean:
+	rm -rf site build dist .cache .mypy_cache .pytest_cache .ruff_cache .import_linter_cache
