@@ -1,0 +1,12 @@
+# The site's navigation. A pattern stands for every page that it matches and that is not listed above it.
+- Home: index.md
+- getting-started.md
+- Course:
+    - Overview: course.md
+    - lessons/*.md
+- How to:
+    - how-to/*.md
+- Reference:
+    - api/minigrad.md
+    - api/*.md
+    - "*.md"

@@ -1,0 +1,70 @@
+"""Writes prose, code and the code's outputs as one Markdown page."""
+
+import re
+
+from docs_build.execute import Code
+
+# INK and PAPER of notebooks/course.py, exchanged for the page's colours so that figures follow dark mode.
+THEMED = {": #1f2328": ": currentColor", ": #ffffff": ": var(--md-default-bg-color)"}
+
+
+def render(parts: list[str | Code]) -> str:
+    pieces = []
+    for part in parts:
+        if isinstance(part, str):
+            # Jupyter reads Markdown inside <details> unasked; Python-Markdown has to be told.
+            pieces.append(re.sub(r"^<details>$", '<details class="example" markdown="1">', part, flags=re.M))
+            continue
+        if not part.hide:
+            pieces.append(fenced(part.source, "python"))
+        pieces += [_output(output, bare=part.hide) for output in _join_streams(part.outputs)]
+    return "\n\n".join(piece.strip("\n") for piece in pieces if piece.strip()) + "\n"
+
+
+def fenced(text: str, info: str) -> str:
+    ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{ticks}{info}\n{text.rstrip()}\n{ticks}"
+
+
+def _join_streams(outputs: list[dict]) -> list[dict]:
+    """The kernel cuts printed text wherever it happens to flush."""
+    joined: list[dict] = []
+    for output in outputs:
+        if joined and output["output_type"] == joined[-1]["output_type"] == "stream":
+            output = output | {"text": joined.pop()["text"] + output["text"]}
+        joined.append(output)
+    return joined
+
+
+def _output(output: dict, bare: bool) -> str:
+    if output["output_type"] == "stream":
+        return _text(output["text"])
+    if output["output_type"] == "error":
+        return _text(f"{output['ename']}: {output['evalue']}")
+    data = output["data"]
+    if "image/svg+xml" in data:
+        return f'<div class="figure">{_inline_svg(data["image/svg+xml"])}</div>'
+    for kind in ("text/markdown", "text/latex"):
+        if kind in data:
+            return data[kind] if bare else f'<div class="output" markdown="1">\n\n{data[kind]}\n\n</div>'
+    if "text/html" in data:
+        return f'<div class="output">\n{data["text/html"]}\n</div>'
+    if "image/png" in data:
+        return f'<div class="figure"><img alt="Figure" src="data:image/png;base64,{data["image/png"]}"></div>'
+    return _text(data["text/plain"])
+
+
+def _text(text: str) -> str:
+    # A cell's file name is a temporary path on the machine that built the site.
+    return fenced(
+        re.sub(r"[^\s\"'(]*ipykernel_\d+[/\\]\d+\.py", "<cell>", text), "{ .text .printed .no-copy }"
+    )
+
+
+def _inline_svg(svg: str) -> str:
+    svg = svg[svg.index("<svg") :]
+    # Matplotlib's one style rule is for `*`, which inline would reach the whole page.
+    svg = re.sub(r"<!--.*?-->|<metadata>.*?</metadata>|<style[^>]*>\*\{.*?</style>", "", svg, flags=re.S)
+    for colour, themed in THEMED.items():
+        svg = svg.replace(colour, themed)
+    return re.sub(r"\s*\n\s*", " ", svg)
