@@ -1,0 +1,35 @@
+"""Counts of what costs time on a GPU: copies between host and device, and waits for the device."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False)
+class Counts:
+    to_device: int = 0
+    to_host: int = 0
+    # Apart from to_device, because host index arrays are allowed where host data is not.
+    index_uploads: int = 0
+    syncs: int = 0
+    causes: list = field(default_factory=list)
+
+
+_open = []
+
+
+@contextmanager
+def counting():
+    """Count what happens inside the block, on any thread. Blocks nest."""
+    counts = Counts()
+    _open.append(counts)
+    try:
+        yield counts
+    finally:
+        _open.remove(counts)
+
+
+def record(cause, *counters):
+    for counts in _open:
+        counts.causes.append(cause)
+        for counter in counters:
+            setattr(counts, counter, getattr(counts, counter) + 1)

@@ -1,0 +1,28 @@
+"""cupyx.scipy.special."""
+
+import numpy as np
+import scipy.special
+
+from .signatures import lift, lift_table
+from .ufuncs import ufunc
+
+_UFUNCS = """
+    beta betaln digamma entr erf erfc erfcinv erfcx erfinv expit exprel gamma gammainc gammaincc gammaln i0
+    i0e i1 i1e j0 j1 log_expit log_ndtr logit ndtr ndtri psi rel_entr xlog1py xlogy
+"""
+_FUNCTIONS = {
+    "softmax log_softmax": "@x, axis=",
+    "logsumexp": "@a, axis=, @b=, keepdims=, return_sign=",
+}
+
+
+def _polygamma(n, x):
+    # CuPy computes with n + 1.0, so an integer n widens float32.
+    return scipy.special.polygamma(n, x).astype(np.result_type(n + 1.0, x))
+
+
+CUPYX_SPECIAL = {
+    **{name: ufunc(getattr(scipy.special, name)) for name in _UFUNCS.split()},
+    **lift_table(_FUNCTIONS, lambda name: getattr(scipy.special, name)),
+    "polygamma": lift(_polygamma, "@n, @x"),
+}
