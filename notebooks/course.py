@@ -116,11 +116,12 @@ def draw_graph(places, edges, values=None, adjoints=None, labels=None):
         ends = {"patchA": boxes[start], "patchB": boxes[end]}
         look = {"arrowstyle": "-|>", "mutation_scale": 12, "color": MUTED}
         ax.add_patch(FancyArrowPatch(centres[start], centres[end], **ends, **look))
-        (x, y), (_, slope) = (centres[start] + centres[end]) / 2, centres[end] - centres[start]
-        below = slope < 0  # a rising arrow has more room underneath
-        ax.text(
-            x, y + (0.16 if below else -0.16 if slope else -0.11), text, ha="center", va="center", size=8.5
-        )
+        (x, y), (_, fall) = (centres[start] + centres[end]) / 2, centres[end] - centres[start]
+        # The text of a slanted arrow goes on the side that faces away from the middle of the figure.
+        above = fall == 0 or y <= size[1] / 2
+        side = "center" if fall == 0 else "left" if (fall > 0) == above else "right"
+        x += {"center": 0, "left": -0.05, "right": 0.05}[side]
+        ax.text(x, y + (-0.13 if above else 0.15), text.replace("-", "−"), ha=side, va="center", size=8.5)
 
 
 # ---- Exercises

@@ -1,0 +1,81 @@
+"""The site's build shows what code gave, and refuses what would make a wrong page."""
+
+import markdown
+import pytest
+from nbclient.exceptions import CellExecutionError
+
+from docs_build import ROOT, execute
+from docs_build.execute import Code, OutputError
+from docs_build.links import relink
+from docs_build.pages import split
+from docs_build.render import render
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(execute, "CACHE", tmp_path)
+
+
+def html(text: str) -> str:
+    return markdown.markdown(text, extensions=["tables", "pymdownx.superfences", "docs_build.mathml"])
+
+
+def test_a_page_shows_outputs_and_obeys_its_flags():
+    parts = split(
+        "```python hide\nfrom IPython.display import Markdown\nn = 6\nMarkdown('## Made')\n```\n"
+        "```python\nprint(n * 7)\n```\n"
+        "```python raises\nint('x')\n```\n"
+        "```python skip\nimport nothing_of_the_kind\n```\n"
+    )
+    execute.execute("page", [part for part in parts if isinstance(part, Code)])
+    page = render(parts)
+    assert page.startswith("## Made\n\n```python\nprint(n * 7)\n```")
+    assert "\n42\n" in page
+    assert "ValueError: invalid literal" in page
+    assert "```python\nimport nothing_of_the_kind\n```" in page
+
+
+def test_outputs_are_reused_until_the_code_changes():
+    def run(source):
+        block = Code(source)
+        execute.execute("page", [block])
+        return block.outputs
+
+    source = "import uuid; print(uuid.uuid4())"
+    assert run(source) == run(source) != run(source + " ")
+
+
+@pytest.mark.parametrize(
+    ("block", "error"),
+    [
+        (Code("assert 1 == 2"), CellExecutionError),
+        (Code("import warnings; warnings.warn('careful')"), OutputError),
+        (Code("1 + 1", raises=True), OutputError),
+    ],
+)
+def test_bad_code_fails_the_build(block, error):
+    with pytest.raises(error):
+        execute.execute("page", [block])
+
+
+def test_a_misspelt_flag_is_refused():
+    with pytest.raises(ValueError, match="unknown flag"):
+        split("```python hidden\n1\n```")
+
+
+def test_math_is_typeset_outside_code_only():
+    page = html("| a | b |\n|---|---|\n| $|x|_1 * y_2$ | `$HOME` and `$PATH` |\n\n```sh\necho $a $b\n```")
+    assert page.count("<math") == 1
+    assert page.count("<td>") == 2
+    assert "<code>$HOME</code>" in page
+
+
+def test_bad_latex_fails_the_build():
+    with pytest.raises(ValueError, match="cannot typeset"):
+        html(r"$\farc{1}{2}$")
+
+
+def test_links_to_the_repository_become_links_to_the_site():
+    text = "[a](02-b.ipynb#top) [b](../minigrad/errors.py) [c](../docs/index.md) `f[0](x)`"
+    expected = "[a](02-b.md#top) [b](../source/minigrad/errors.py.md) [c](../index.md) `f[0](x)`"
+    assert relink(text, ROOT / "notebooks" / "01-a.ipynb") == expected
