@@ -23,6 +23,7 @@ theme:
     - navigation.footer
     - navigation.sections
     - search.highlight
+    - toc.integrate # one sidebar, which leaves room for a full line of code
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default

@@ -15,7 +15,7 @@ DOCTEST = re.compile(r"^ *>>> .*(?:\n *\S.*)*", re.M)
 def reference(module: ModuleType, prefix: str) -> Markdown:
     """One section for each public name, written as a user would spell it: `prefix.name`."""
     sections = []
-    for name in module.__all__:
+    for name in sorted(module.__all__, key=lambda name: name.endswith("Error")):  # errors last
         thing = getattr(module, name)
         if callable(thing):
             sections += _describe(thing, f"{prefix}.{name}", f"## `{name}`")

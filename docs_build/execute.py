@@ -81,6 +81,8 @@ def _run(name: str, blocks: list[Code]) -> list[list[dict]]:
     env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "notebooks")])}
     env.pop("MPLBACKEND", None)
     with tempfile.TemporaryDirectory() as scratch:
+        if os.name == "posix":  # socket files, so that no port is opened and parallel runs cannot clash
+            kernel.transport, kernel.ip = "ipc", os.path.join(scratch, "kernel")
         client.execute(cwd=scratch, env=env, cleanup_kc=True)
 
     for block, cell in zip(blocks, cells):

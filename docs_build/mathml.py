@@ -13,7 +13,7 @@ MATH = re.compile(
     r"""
       (?P<ticks>`+).+?(?P=ticks) | <(?P<tag>pre|code|svg)\b.*?</(?P=tag)> | \\\$   # dollars that are not math
     | \$\$(?P<display>.+?)\$\$
-    | \$(?P<inline>(?:\\.|\n(?!\n)|[^\\$\n])+)\$
+    | \$(?P<inline>(?:\\.|\n(?!\n)|[^\\$\n])+)\$(?P<stop>[.,;:?]?)   # kept on the formula's line
     """,
     re.S | re.X,
 )
@@ -32,8 +32,9 @@ class MathPreprocessor(Preprocessor):
             mathml = CONVERTER.convert_with_local_state(latex, displaystyle=bool(match["display"]))
         except LatexError as error:
             raise ValueError(f"cannot typeset {match[0]}: {error}") from None
+        mathml = re.sub("<mo>(?=[′″‴⁗])", '<mo class="prime">', mathml)  # for site.css to place
         kind = "display-math" if match["display"] else "inline-math"
-        return self.md.htmlStash.store(f'<span class="{kind}">{mathml}</span>')
+        return self.md.htmlStash.store(f'<span class="{kind}">{mathml}{match["stop"] or ""}</span>')
 
 
 class MathExtension(Extension):
