@@ -1,0 +1,72 @@
+"""What an array is. The only part of minigrad that knows how NumPy and CuPy differ.
+
+The backend follows the data: `backend_of` looks at the operands, so there is no global switch.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from minigrad.backends.base import Backend
+from minigrad.backends.host import HOST
+from minigrad.errors import UnsupportedError
+
+Array = Any
+"""An array or scalar of any backend, or a traced value that stands for one."""
+
+PYTHON_NUMBERS = frozenset({bool, int, float})
+_NUMPY_TYPES = {np.ndarray} | {np.dtype(code).type for code in "?bhilqBHILQefdg"}
+HOST_TYPES = PYTHON_NUMBERS | _NUMPY_TYPES
+
+
+def backend_of(*values: Array) -> Backend:
+    """The backend that holds these plain values. Scalars go along with any backend."""
+    for value in values:
+        if type(value) not in HOST_TYPES and _is_cupy(value):
+            from minigrad.backends.cuda import cuda_backend
+
+            return cuda_backend()
+    return HOST
+
+
+def _is_cupy(value: object) -> bool:
+    # Whoever holds a CuPy array has imported CuPy, so we never have to.
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def plain_array(value: Any) -> Array:
+    """`value` as a real array or NumPy scalar, without a copy where it is one already."""
+    if type(value) not in _NUMPY_TYPES and not _is_cupy(value):
+        value = _convert(value)
+    if value.dtype.kind not in "fiub":
+        if value.dtype.kind == "c":
+            raise UnsupportedError(
+                "minigrad differentiates real numbers only, but this value is complex. "
+                "Carry the real and imaginary parts as two real arrays."
+            )
+        raise UnsupportedError(
+            f"Expected numbers, but got {_describe(value)}. Use arrays and numbers, or lists, tuples "
+            "and dicts of them; pass anything else in an argument that is not differentiated or mapped."
+        )
+    return value
+
+
+def _convert(value: Any) -> Array:
+    # np.asarray would take these two, and quietly change what they mean.
+    if isinstance(value, np.matrix):
+        raise UnsupportedError("np.matrix gives * and ** other meanings. Convert it with np.asarray(m).")
+    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise UnsupportedError(
+            "A masked array would lose its mask. Pass m.filled(0) and m.mask, and select with np.where."
+        )
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        value = float(value)
+    array = np.asarray(value)
+    return array[()] if array.ndim == 0 and array.dtype.kind in "fiub" else array
+
+
+def _describe(array: Array) -> str:
+    if array.ndim:
+        return f"an array of dtype {array.dtype}"
+    return "None" if array.item() is None else f"an object of type {type(array.item()).__name__}"

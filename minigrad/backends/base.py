@@ -1,0 +1,35 @@
+"""What every backend offers: its library's functions, and a few more where the libraries differ."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+
+class Backend:
+    """An array library. Definitions of primitives receive it as `xp` and use it like the NumPy module."""
+
+    name: str
+    on_host: bool
+    """Whether looking at a value is free. On a device it would wait for all the work queued so far."""
+
+    def __init__(self, library: Any) -> None:
+        self.library = library
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self.library, name)
+        setattr(self, name, attribute)
+        return attribute
+
+    def kernel(self, name: str, define: Callable[..., Any] | None) -> Callable[..., Any]:
+        """The function that runs a primitive here: its definition, or else our function of that name."""
+        return getattr(self, name) if define is None else partial(define, self)
+
+    def number(self, value: float, dtype: Any) -> Any:
+        """A constant that can meet this backend's arrays of type `dtype` without widening them."""
+        return dtype.type(value)
+
+    def copy(self, x: Any) -> Any:
+        return x.copy(order="K") if getattr(x, "shape", None) is not None else x
+
+    def astype(self, x: Any, dtype: Any) -> Any:
+        return x.astype(dtype)

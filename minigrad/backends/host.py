@@ -1,0 +1,61 @@
+"""The NumPy backend."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from minigrad.backends.base import Backend
+from minigrad.errors import UnsupportedError
+
+
+class Host(Backend):
+    name = "cpu"
+    on_host = True
+
+    # On scalars an operator is ten times as quick as the ufunc behind it.
+    add = staticmethod(operator.add)
+    subtract = staticmethod(operator.sub)
+    multiply = staticmethod(operator.mul)
+    divide = staticmethod(operator.truediv)
+    negative = staticmethod(operator.neg)
+    power = staticmethod(operator.pow)
+
+    # np.sum and its kin spend a few microseconds in Python before they get here.
+    sum = staticmethod(np.add.reduce)
+    prod = staticmethod(np.multiply.reduce)
+    max = staticmethod(np.maximum.reduce)
+    min = staticmethod(np.minimum.reduce)
+    any = staticmethod(np.logical_or.reduce)
+    all = staticmethod(np.logical_and.reduce)
+
+    @property
+    def special(self) -> Any:
+        try:
+            import scipy.special
+        except ImportError:
+            raise UnsupportedError("This function needs SciPy. Install it with: pip install scipy") from None
+        return scipy.special
+
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
+        result = np.where(condition, a, b)
+        return result if result.ndim else result[()]
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        # BLAS cannot read a broadcast matrix, and NumPy's own loop is far slower than a copy.
+        if 0 in a.strides[-2:]:
+            a = np.ascontiguousarray(a)
+        if 0 in b.strides[-2:]:
+            b = np.ascontiguousarray(b)
+        return a @ b
+
+    def gather(self, x: Any, indices: tuple[Any, ...]) -> Any:
+        return x[indices]
+
+    def scatter(self, combine: str, target: Any, indices: tuple[Any, ...], values: Any) -> Any:
+        """Combine `values` into `target[indices]`, in place, counting each repeated index."""
+        getattr(np, combine).at(target, indices, values)
+        return target
+
+
+HOST = Host(np)

@@ -1,0 +1,50 @@
+"""Shapes, dtypes and function names. Every backend describes its arrays in NumPy's terms."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from minigrad.errors import ArgumentError
+
+Shape = tuple[int, ...]
+DType = Any
+
+BOOL = np.dtype(bool)
+INDEX = np.dtype(np.intp)
+INT32 = np.dtype(np.int32)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+as_dtype = np.dtype
+result_type = np.result_type
+finfo = np.finfo
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise ArgumentError(
+            f"Shapes {listed} do not broadcast: counted from the right, sizes must be equal or 1."
+        ) from None
+
+
+def quietly() -> Any:
+    """A context without floating-point warnings, for rules: they also run on entries nobody selected."""
+    return np.errstate(all="ignore")
+
+
+def public_name(function: Any) -> str:
+    """A function's name as the registry spells it: `sum`, `linalg.solve` or `scipy.special.erf`."""
+    name: str = function.__name__
+    if not isinstance(function, np.ufunc):
+        return f"{function.__module__}.{name}".removeprefix("numpy.")
+    if getattr(np, name, None) is function or name == "clip":  # ndarray.clip calls a hidden ufunc.
+        return name
+    if getattr(sys.modules.get("scipy.special"), name, None) is function:
+        return f"scipy.special.{name}"
+    return f"<ufunc {name}>"

@@ -1,0 +1,1 @@
+"""The machinery under every transform: tracers, primitives and their dispatch, and trees."""

@@ -1,0 +1,149 @@
+"""Traces and tracers.
+
+Each call of a transform (`grad`, `jvp`, `vmap`) opens a *trace* and wraps the arguments in *tracers*.
+When transforms nest, a tracer's value is itself a tracer of an outer trace, like the layers of an onion.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any, Self
+
+from minigrad.backends import Array, Backend, backend_of
+from minigrad.backends.metadata import DType, Shape
+from minigrad.errors import LostDerivativeError, MinigradError
+
+if TYPE_CHECKING:
+    from minigrad.core.primitive import Primitive
+
+# Levels only ever rise. So an inner trace always outranks the ones around it, and no two traces share
+# a level, whichever threads they run in: one derivative can never be mistaken for another.
+_levels = itertools.count()
+
+
+class Trace:
+    """One running transform: an interpreter for the operations on its tracers."""
+
+    differentiates = False
+    may_peek = True
+    """Whether the engine may take a shortcut that is valid only for the values at hand."""
+
+    def __init__(self) -> None:
+        self.level: float = next(_levels)
+        self.closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
+        self.closed = True
+        # NumPy reports `plain[0] = traced` in its own words, and tucks our explanation away as the cause.
+        if error and isinstance(error.__cause__, MinigradError) and "an array element" in str(error):
+            raise error.__cause__.with_traceback(traceback) from None
+
+    def owns(self, value: Array) -> bool:
+        return isinstance(value, Tracer) and value.owner is self
+
+    def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
+        """Carry out `op`. At least one argument is ours, and none belongs to a higher trace."""
+        raise NotImplementedError
+
+    def reveal(self, tracer: Tracer, use: str) -> Array:
+        """The value to hand to Python for a decision, such as an `if`, that needs no derivative."""
+        return tracer.value
+
+    def surrender(self, tracer: Tracer, use: str, advice: str) -> Array:
+        """The value to hand to code that will go on computing with it, out of our sight."""
+        raise LostDerivativeError(
+            f"This would turn a traced value into a plain one (by {use}), and lose its derivative. "
+            f"In place of\n{advice}"
+        )
+
+    def release(self, tracer: Tracer) -> Array:
+        """What `tracer` stands for, now that this trace is closed."""
+        return tracer.value
+
+
+class Tracer:
+    """A stand-in for an array. `numpy_api/traced.py` gives it the operators and methods of one."""
+
+    owner: Trace
+    value: Array
+
+    weak = False
+    """True if it stands for a Python number, which must not widen float32."""
+    views: list[Any] | None = None
+    """Weak references to the tracers that NumPy would have put in the same memory."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    def _twin(self) -> Self:
+        """The same value under a new identity, which a later `+=` on this one will not touch."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, weak=False, views=None)
+        return twin
+
+
+def settle(value: Array) -> Array:
+    """`value` without the layers of traces that have closed."""
+    while isinstance(value, Tracer) and value.owner.closed:
+        value = value.owner.release(value)
+    return value
+
+
+def innermost(value: Array) -> Array:
+    """The plain array under all layers. Under `vmap` it holds every example."""
+    while isinstance(value, Tracer):
+        value = value.value
+    return value
+
+
+def concrete(value: Array, use: str) -> Array:
+    """The plain array that `value` equals, for `use`. A trace that has no single such array raises."""
+    while isinstance(value := settle(value), Tracer):
+        value = value.owner.reveal(value, use)
+    return value
+
+
+def peek(value: Array) -> Array | None:
+    """The innermost array, if looking at it is allowed and costs nothing. For shortcuts only."""
+    while isinstance(value, Tracer):
+        if not value.owner.may_peek:
+            return None
+        value = value.value
+    return value if backend_of(value).on_host else None
+
+
+def surely_all(mask: Array) -> bool:
+    seen = peek(mask)
+    return seen is not None and bool(seen.all())
+
+
+def surely_none(mask: Array) -> bool:
+    seen = peek(mask)
+    return seen is not None and not seen.any()
+
+
+def is_differentiated(value: Array) -> bool:
+    while isinstance(value, Tracer):
+        if value.owner.differentiates and not value.owner.closed:
+            return True
+        value = value.value
+    return False
+
+
+def library(*values: Array) -> Backend:
+    """The backend under these values, traced or not: use it to make constants on the right device."""
+    return backend_of(*map(innermost, values))
+
+
+def snapshot(value: Array) -> Array:
+    """`value` as it is now, safe from whatever the user's code does to it later."""
+    value = settle(value)
+    return value._twin() if isinstance(value, Tracer) else backend_of(value).copy(value)

@@ -1,0 +1,58 @@
+"""Every error that minigrad raises. Each says what happened, where, and what to do instead.
+
+Only the classes that `minigrad` exports are public. Catch the others as `MinigradError`, or as the
+built-in that they derive from.
+"""
+
+from minigrad.source import Line, user_line
+
+
+class MinigradError(Exception):
+    """The base of all of minigrad's errors. The message ends with the line of your code that caused it."""
+
+    def __init__(self, message: str, line: Line | None = None) -> None:
+        super().__init__(message)
+        self._line = line or user_line()
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}\nAt {self._line}"
+
+
+class SilentSumError(MinigradError, TypeError, ValueError):
+    """The answer would be several derivatives added together, and nobody asked for their sum."""
+
+
+class GradientCheckError(MinigradError, AssertionError):
+    """A derivative disagrees with finite differences."""
+
+
+class LostDerivativeError(MinigradError, TypeError):
+    """A traced value was about to turn into a plain one."""
+
+
+class UnsupportedError(MinigradError, TypeError):
+    """A function, a keyword or a kind of value that minigrad has no rule for."""
+
+
+class UnsupportedAttributeError(UnsupportedError, AttributeError):
+    """An ndarray method or attribute that traced values lack."""
+
+
+class ArgumentError(MinigradError, ValueError):
+    """An argument of the right type with a wrong value: a shape, an axis, a tree's structure."""
+
+
+class IndexingError(ArgumentError, IndexError):
+    """An index, an axis or a label that does not fit its array."""
+
+
+class ExpiredValueError(MinigradError, ValueError):
+    """A traced value that no longer stands for anything: it escaped `vmap`, or `+=` replaced it."""
+
+
+class DeviceError(MinigradError, TypeError, ValueError):
+    """Host and device data were mixed, or there is no device."""
+
+
+class NaNError(MinigradError, FloatingPointError, ValueError):
+    """`debug_nans` saw a NaN being made."""

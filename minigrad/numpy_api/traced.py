@@ -1,0 +1,306 @@
+"""The array that the user's function sees: operators, methods, NumPy's two protocols, and the refusals."""
+
+import operator
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Any, NoReturn
+
+from minigrad.backends import HOST, PYTHON_NUMBERS, Array
+from minigrad.backends.metadata import public_name
+from minigrad.core.primitive import Primitive
+from minigrad.core.tracer import Tracer, concrete, innermost, settle, snapshot
+from minigrad.core.tree import tree_leaves, tree_map
+from minigrad.errors import ArgumentError, LostDerivativeError, UnsupportedAttributeError
+from minigrad.numpy_api import views
+from minigrad.numpy_api.convert import operands
+from minigrad.numpy_api.indexing import getitem
+from minigrad.numpy_api.products import matmul
+from minigrad.numpy_api.registry import call
+from minigrad.ops import elementwise as ops
+
+Method = Callable[..., Any]
+
+
+def _unary(op: Primitive) -> Method:
+    def method(self: Tracer) -> Array:
+        y = op(self)
+        if self.weak and isinstance(y, Tracer):
+            y.weak = True
+        return y
+
+    return method
+
+
+def _binary(op: Primitive, reflected: bool = False) -> Method:
+    def method(self: Tracer, other: Any) -> Array:
+        kind = type(other)
+        # Nearly always there is nothing to convert, and this runs for every operator in the user's code.
+        if (
+            kind is float
+            or (kind is int and self.weak is False)
+            or (kind is type(self) and other.weak is self.weak)
+        ):
+            a, b, weak = self, other, self.weak
+        else:
+            (a, b), weak = (
+                operands(self, other),
+                self.weak and (kind in PYTHON_NUMBERS or _is_weak_tracer(other)),
+            )
+        y = op(b, a) if reflected else op(a, b)
+        if weak and isinstance(y, Tracer):
+            y.weak = True  # Python's arithmetic on Python numbers gives a Python number.
+        return y
+
+    return method
+
+
+def _is_weak_tracer(value: Any) -> bool:
+    return isinstance(value, Tracer) and value.weak
+
+
+def _comparison(op: Primitive, with_non_number: bool) -> Method:
+    compare = _binary(op)
+    return lambda self, other: (
+        with_non_number if other is None or isinstance(other, str) else compare(self, other)
+    )
+
+
+def _in_place(operate: Method) -> Method:
+    def method(self: Tracer, other: Any) -> Array:
+        y = operate(self, other)
+        if self.owner.closed or not views.is_mutable(self):
+            return y
+        if y.shape != self.shape or (y.dtype.kind == "f") != (self.dtype.kind == "f"):
+            raise ArgumentError(
+                f"An in-place operator cannot put a {y.dtype} result of shape {y.shape} into a {self.dtype} "
+                f"array of shape {self.shape}. Write `y = y + ...` if you want a new array."
+            )
+        views.overwrite(self)
+        return ops.cast(y, self.dtype)
+
+    return method
+
+
+def _arithmetic(op: Primitive) -> tuple[Method, Method, Method]:
+    """The methods behind `x + other`, `other + x` and `x += other`."""
+    return _binary(op), _binary(op, reflected=True), _in_place(_binary(op))
+
+
+def _method(name: str) -> Method:
+    return lambda self, *args, **keywords: _numpy(name, getattr(HOST, name), (self, *args), keywords)
+
+
+def _numpy(name: str, function: Method, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Our version of a NumPy function; or NumPy's own, once all of the values have outlived their traces."""
+    if not any(isinstance(arg, Tracer) and not arg.owner.closed for arg in args):
+        tracers = [leaf for leaf in tree_leaves((args, keywords)) if isinstance(leaf, Tracer)]
+        if tracers and not any(isinstance(settle(tracer), Tracer) for tracer in tracers):
+            return function(*tree_map(settle, args), **tree_map(settle, keywords))
+    return call(name, args, keywords)
+
+
+class TracedArray(Tracer):
+    """Behaves like an ndarray wherever the derivative can be kept, and raises wherever it cannot."""
+
+    __hash__ = None  # type: ignore[assignment]
+    __array_priority__ = __pandas_priority__ = 10_000  # Makes other libraries' operators defer to ours.
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        name = public_name(ufunc) if method == "__call__" else f"{public_name(ufunc)}.{method}"
+        if method == "at" and isinstance(settle(self), Tracer):
+            _refuse_assignment()
+        return _numpy(name, getattr(ufunc, method), inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        return _numpy(public_name(function), function, args, keywords)
+
+    __add__, __radd__, __iadd__ = _arithmetic(ops.add)
+    __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)
+    __mul__, __rmul__, __imul__ = _arithmetic(ops.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(ops.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(ops.floor_divide)
+    __mod__, __rmod__, __imod__ = _arithmetic(ops.remainder)
+    __pow__, __rpow__, __ipow__ = _arithmetic(ops.power)
+    __and__, __rand__, __iand__ = _arithmetic(ops.bitwise_and)
+    __or__, __ror__, __ior__ = _arithmetic(ops.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _arithmetic(ops.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic(ops.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _arithmetic(ops.right_shift)
+    __matmul__, __imatmul__ = matmul, _in_place(matmul)
+    __neg__, __abs__, __invert__ = _unary(ops.negative), _unary(ops.absolute), _unary(ops.invert)
+    __lt__, __le__ = _binary(ops.less), _binary(ops.less_equal)
+    __gt__, __ge__ = _binary(ops.greater), _binary(ops.greater_equal)
+    __eq__, __ne__ = _comparison(ops.equal, False), _comparison(ops.not_equal, True)
+
+    def __pos__(self) -> Array:
+        return self if self.weak else snapshot(self)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return matmul(other, self)
+
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        return other // self, other % self
+
+    # Indexing
+
+    def __getitem__(self, key: Any) -> Array:
+        return getitem(settle(self), key)
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        if isinstance(settle(self), Tracer):
+            _refuse_assignment()
+        settle(self)[key] = values
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a scalar")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[n] for n in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    # Attributes and methods
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.dtype.itemsize)
+    device = property(lambda self: innermost(self).device)
+    T, mT = property(_method("transpose")), property(_method("matrix_transpose"))
+    real, imag = property(_method("real")), property(_method("imag"))
+
+    def reshape(self, *shape: Any, **keywords: Any) -> Array:
+        return HOST.reshape(self, shape[0] if len(shape) == 1 else shape, **keywords)
+
+    def transpose(self, *axes: Any) -> Array:
+        return HOST.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Array:
+        return snapshot(self.ravel(order))
+
+    def astype(self, dtype: Any, **keywords: Any) -> Array:
+        return _numpy("astype", lambda x, *args, **kw: x.astype(*args, **kw), (self, dtype), keywords)
+
+    def clip(self, min: Any = None, max: Any = None, **keywords: Any) -> Array:
+        return HOST.clip(self, min, max, **keywords)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Array:
+        return HOST.compress(condition, self, axis)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("owner", "value"):  # Python and NumPy probe for these.
+            raise AttributeError(name)
+        if not isinstance(plain := settle(self), Tracer):
+            return getattr(plain, name)
+        if name in _SAME_AS_FUNCTION:
+            return _method(name).__get__(self)
+        if name in ("item", "tolist"):
+            return getattr(self._as_plain(f".{name}()", _NUMBER_ADVICE), name)
+        advice = _METHOD_ADVICE.get(
+            name, "Use NumPy's functions on it, or take mg.stop_gradient(x) as a constant."
+        )
+        raise UnsupportedAttributeError(f"A traced value has no `.{name}`. {advice}")
+
+    # Handing the value to Python. A decision needs no derivative; a number would lose it.
+
+    def __bool__(self) -> bool:
+        return bool(concrete(self, "`if`, `while`, `and`, `or` or `not`"))
+
+    def __int__(self) -> int:
+        return int(concrete(self, "int()"))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind == "f":
+            raise TypeError(f"A {self.dtype} value of shape {self.shape} cannot be used as an integer.")
+        return operator.index(concrete(self, "an index or a size"))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(concrete(self, "round()")) if ndigits is None else HOST.round(self, ndigits)
+
+    def __floor__(self) -> int:
+        return int(ops.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(ops.ceil(self))
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __float__(self) -> float:
+        return float(self._as_plain("float()", _NUMBER_ADVICE))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return HOST.array(self._as_plain("np.asarray()", _ARRAY_ADVICE), dtype, copy=copy)
+
+    def _as_plain(self, use: str, advice: str) -> Array:
+        x = self
+        while isinstance(x := settle(x), Tracer):
+            x = x.owner.surrender(x, use, advice)
+        return x
+
+    def __copy__(self) -> Array:
+        return snapshot(self)
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return snapshot(self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._as_plain("pickling", "Pickle mg.stop_gradient(x) in its place.").__reduce_ex__(protocol)
+
+    def __format__(self, spec: str) -> str:
+        return format(innermost(settle(self)), spec)
+
+    def __str__(self) -> str:
+        return str(innermost(settle(self)))
+
+    def __repr__(self) -> str:
+        shown = repr(innermost(self))
+        return shown if self.owner.closed else f"Traced({shown})"
+
+
+_SAME_AS_FUNCTION = """
+    all any argmax argmin argsort conj conjugate copy cumprod cumsum diagonal dot max mean min nonzero prod
+    ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+""".split()
+
+_METHOD_ADVICE = {
+    "sort": "It would sort in place: write x = np.sort(x).",
+    "fill": "It would write in place: use np.full_like(x, value).",
+    "put": "It would write in place: use x = mg.at(x)[i].set(values).",
+    "resize": "It would work in place: use x = x.reshape(shape).",
+    "flat": "Use x.ravel().",
+}
+
+_NUMBER_ADVICE = """\
+  math.sin(x), float(x)   use NumPy's function on x itself: np.sin(x)
+  a[i] = x                a = mg.at(a)[i].set(x), or .add(x)
+  "%.3f" % x              f"{x:.3f}"
+  a constant is meant     float(mg.stop_gradient(x))"""
+
+_ARRAY_ADVICE = """\
+  np.asarray(x), np.array(x)         use x itself, or mg.array(x)
+  np.array([x, y]), np.sum([x, y])   mg.array([x, y]) or np.stack([x, y])
+  a[i] = x                           a = mg.at(a)[i].set(x), or .add(x)
+  plain[x]                           mg.at(plain)[x].get()
+  plain.dot(x)                       plain @ x
+  a constant is meant                mg.stop_gradient(x)"""
+
+
+def _refuse_assignment() -> NoReturn:
+    raise LostDerivativeError(
+        "Assigning into an array would change a value that the derivative depends on. Make a new array:\n"
+        "  a[i] = x     a = mg.at(a)[i].set(x)\n"
+        "  a[i] += x    a = mg.at(a)[i].add(x)"
+    )

@@ -1,0 +1,1 @@
+"""The recorded program: what a function did, as a list of equations that other tools can read and replay."""

@@ -1,0 +1,70 @@
+"""A program is a list of equations, each one primitive applied to variables and constants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from minigrad.backends import Array
+from minigrad.backends.metadata import DType, Shape
+from minigrad.core.primitive import Primitive
+from minigrad.source import Line
+
+
+@dataclass(eq=False)
+class Var:
+    """A value that depends on the program's inputs."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+Atom = Any
+"""A `Var`, or a constant: an array, a Python number, or a tracer of a transform outside the program."""
+
+
+@dataclass(eq=False)
+class Equation:
+    op: Primitive
+    inputs: list[Atom]
+    params: dict[str, Any]
+    outputs: list[Var]
+    line: Line
+    """The user's line that caused it."""
+
+
+@dataclass(eq=False)
+class Program:
+    inputs: list[Var]
+    equations: list[Equation]
+    outputs: list[Atom]
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        """Run the equations again. On traced arrays this is traced like any other code."""
+        values = self.values(arrays)
+        return [read(values, atom) for atom in self.outputs]
+
+    def values(self, arrays: Sequence[Array]) -> dict[Var, Array]:
+        """The value of every variable, for these inputs."""
+        values = dict(zip(self.inputs, arrays, strict=True))
+        for equation in self.equations:
+            y = equation.op(*[read(values, atom) for atom in equation.inputs], **equation.params)
+            values.update(zip(equation.outputs, y if equation.op.multiple else [y], strict=True))
+        return values
+
+    def pruned(self) -> "Program":
+        """The program without the equations that its outputs do not depend on."""
+        needed = {atom for atom in self.outputs if isinstance(atom, Var)}
+        kept = []
+        for equation in reversed(self.equations):
+            if not needed.isdisjoint(equation.outputs):
+                kept.append(equation)
+                needed.update(atom for atom in equation.inputs if isinstance(atom, Var))
+        return Program(self.inputs, kept[::-1], self.outputs)
+
+
+def read(values: dict[Var, Array], atom: Atom) -> Array:
+    return values[atom] if isinstance(atom, Var) else atom

@@ -1,0 +1,62 @@
+"""Records a program by running a function on real values and writing down each primitive that it calls."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from minigrad.backends import Array
+from minigrad.core.constants import keep
+from minigrad.core.primitive import Primitive
+from minigrad.core.tracer import Trace, Tracer, snapshot
+from minigrad.numpy_api.traced import TracedArray
+from minigrad.program.program import Atom, Equation, Program, Var
+from minigrad.source import user_line
+
+
+class RecordedTracer(TracedArray):
+    def __init__(self, owner: Trace, value: Array, var: Var) -> None:
+        self.owner = owner
+        self.value = value
+        self.variable = var
+
+
+class RecordTrace(Trace):
+    """Records the path that the given values take: Python's `if` and `while` see them, and leave no mark."""
+
+    may_peek = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[Var] = []
+        self.equations: list[Equation] = []
+        self._smooth: set[Var] = set()  # The variables that vary smoothly with the inputs.
+
+    def new(self, value: Array) -> RecordedTracer:
+        """Add an input."""
+        var = Var(value.shape, value.dtype)
+        self.inputs.append(var)
+        self._smooth.add(var)
+        return RecordedTracer(self, snapshot(value), var)
+
+    def atom(self, x: Array) -> Atom:
+        return x.variable if self.owns(x) else keep(x)
+
+    def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
+        y = op(*[x.value if self.owns(x) else x for x in args], **params)
+        results = [RecordedTracer(self, x, Var(x.shape, x.dtype)) for x in (y if op.multiple else [y])]
+        inputs, outputs = [self.atom(x) for x in args], [x.variable for x in results]
+        self.equations.append(Equation(op, inputs, params, outputs, user_line()))
+        if op.differentiable and any(isinstance(atom, Var) and atom in self._smooth for atom in inputs):
+            self._smooth.update(outputs)
+        return tuple(results) if op.multiple else results[0]
+
+    def surrender(self, tracer: Tracer, use: str, advice: str) -> Array:
+        # Under `grad`, the result of a comparison or of `stop_gradient` is a plain array. So it may be here.
+        assert isinstance(tracer, RecordedTracer)
+        return (
+            super().surrender(tracer, use, advice)
+            if tracer.variable in self._smooth
+            else snapshot(tracer.value)
+        )
+
+    def program(self, outputs: Sequence[Array]) -> Program:
+        return Program(self.inputs, self.equations, [self.atom(y) for y in outputs])

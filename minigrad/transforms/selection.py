@@ -1,0 +1,198 @@
+"""Arithmetic on derivatives that exist only where something was selected.
+
+`np.where(x > 0, np.sqrt(x), 0)` at -1 sends nothing to `sqrt`, whose slope there is NaN. The mask travels
+with the derivative, through products, sums and rearrangements, and wipes the unselected entries only when
+plain numbers are needed. Masks come from `where`, indexing and `max`, never from a value being zero.
+Both modes use this file: a derivative here is a tangent or a cotangent.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from minigrad.backends import Array
+from minigrad.backends.metadata import BOOL, DType, Shape
+from minigrad.core.primitive import Contraction, General
+from minigrad.core.sparse import Piece, Selected
+from minigrad.core.tracer import Tracer, peek, surely_all
+from minigrad.ops import elementwise as ops
+from minigrad.ops.contract import terms
+from minigrad.ops.index import embed, scatter_add
+from minigrad.ops.reduce import reduce_any, reduce_sum
+from minigrad.ops.shape import Axes, broadcast_to, expand_dims, filled, permute, squeeze, stack, with_rank
+
+Derivative = Any
+"""An array, or a `Selected` one whose value has the full shape."""
+
+
+def select(value: Array, mask: Array, clean: bool = True) -> Derivative:
+    return value if surely_all(mask) else Selected(value, mask, clean)
+
+
+def dense(d: Derivative) -> Array:
+    """Plain numbers, with zeros where nothing was selected."""
+    if type(d) is not Selected:
+        return d
+    if not d.clean:
+        d.value, d.clean = d.value if surely_all(d.mask) else ops.where(d.mask, d.value, 0), True
+    return d.value
+
+
+def value_of(d: Derivative) -> Array:
+    return d.value if type(d) is Selected else d
+
+
+def full_mask(d: Derivative) -> Array:
+    value = value_of(d)
+    return broadcast_to(d.mask if type(d) is Selected else filled(True, (), BOOL, value), value.shape)
+
+
+def scale(d: Derivative, factor: Array) -> Derivative:
+    """`d` times a partial derivative. Either may be selected, and the product exists where both do."""
+    if type(d) is Selected:
+        if type(factor) is Selected:
+            return Selected(scale(d.value, factor.value), ops.logical_and(d.mask, factor.mask))
+        return d if type(factor) is int and factor == 1 else Selected(scale(d.value, factor), d.mask)
+    if type(factor) is Selected:
+        return Selected(scale(d, factor.value), factor.mask)
+    if type(factor) is int:
+        return d if factor == 1 else d * factor
+    return d * factor
+
+
+def add(u: Derivative, v: Derivative) -> Derivative:
+    """The sum exists where either term does."""
+    if type(u) is not Selected or type(v) is not Selected:
+        return dense(u) + dense(v)
+    if u.mask is v.mask:
+        return Selected(u.value + v.value, u.mask, u.clean and v.clean)
+    return select(dense(u) + dense(v), ops.logical_or(u.mask, v.mask))
+
+
+def cast(d: Derivative, dtype: DType) -> Derivative:
+    return Selected(ops.cast(d.value, dtype), d.mask, d.clean) if type(d) is Selected else ops.cast(d, dtype)
+
+
+def broadcast(d: Derivative, shape: Shape) -> Derivative:
+    if type(d) is not Selected:
+        return broadcast_to(d, shape)
+    return Selected(broadcast_to(d.value, shape), d.mask, d.clean)
+
+
+def sum_over(d: Derivative, axis: Axes, keepdims: bool) -> Derivative:
+    total = reduce_sum(dense(d), axis=axis, keepdims=keepdims)
+    if type(d) is not Selected:
+        return total
+    return select(total, reduce_any(with_rank(d.mask, d.value.ndim), axis=axis, keepdims=keepdims))
+
+
+def expand(d: Derivative, axis: Axes) -> Derivative:
+    if type(d) is not Selected:
+        return expand_dims(d, axis=axis)
+    mask = with_rank(d.mask, d.value.ndim)
+    return Selected(expand_dims(d.value, axis=axis), expand_dims(mask, axis=axis), d.clean)
+
+
+def unbroadcast(d: Derivative, shape: Shape) -> Derivative:
+    """Sum `d` down to `shape`. A value that was broadcast was used many times, and each use adds a term."""
+    added = value_of(d).ndim - len(shape)
+    if added:
+        d = sum_over(d, tuple(range(added)), keepdims=False)
+    stretched = tuple(n for n, size in enumerate(value_of(d).shape) if size != shape[n])
+    return sum_over(d, stretched, keepdims=True) if stretched else d
+
+
+def reached(value: Array, counts: Array) -> Derivative:
+    """`value` came from a linear operation, and `counts` from the same operation on a mask."""
+    return select(value, ops.cast(counts, BOOL))
+
+
+def contract(op: Contraction, d: Derivative, other: Array, spec: str) -> Derivative:
+    """Contract `d` with a value. Entries of the value that meet nothing selected may be NaN, harmlessly."""
+    if type(d) is not Selected:
+        return op(d, other, spec=spec)
+    own, others, result = terms(spec)
+    mask = with_rank(d.mask, len(own))
+    met = _project(mask, own, others)
+    # Wiping under a mask that `vmap` has batched copies `other` for each example, so it waits for a reason.
+    if not surely_all(met) and (not isinstance(met, Tracer) or _has_nan_or_inf(other)):
+        other = ops.where(met, other, 0)
+    return select(op(dense(d), other, spec=spec), _project(mask, own, result), clean=False)
+
+
+def _has_nan_or_inf(x: Array) -> bool:
+    seen = peek(x)
+    return seen is not None and not ops.isfinite(seen).all()
+
+
+def _project(mask: Array, letters: str, onto: str) -> Array:
+    """Whether anything is selected, as an array that broadcasts against one with the indices `onto`."""
+    dropped = tuple(axis for axis, n in enumerate(letters) if n not in onto)
+    kept = [n for n in letters if n in onto]
+    if dropped:
+        mask = reduce_any(mask, axis=dropped, keepdims=False)
+    mask = permute(mask, [kept.index(n) for n in onto if n in kept])
+    return expand_dims(mask, axis=tuple(axis for axis, n in enumerate(onto) if n not in kept))
+
+
+def by_blocks(
+    op: General, given: Sequence[Derivative], found: Sequence[Array], params: dict[str, Any], forward: bool
+) -> list[Derivative]:
+    """Mark in `found` the blocks (lanes, or matrices of a stack) in which `given` had anything selected."""
+    if any(d is not None and type(d) is not Selected for d in given):
+        return list(found)
+    ranks_given, ranks_found = (op.core or ((), ()))[:: 1 if forward else -1]
+    blocks = None
+    for n, d in enumerate(given):
+        if d is not None:
+            ndim = d.value.ndim
+            axes = tuple(range(ndim - ranks_given[n], ndim)) if op.core else _as_tuple(params["axis"])
+            mask = reduce_any(with_rank(d.mask, ndim), axis=axes, keepdims=True)
+            mask = squeeze(mask, axis=axes) if op.core else mask
+            blocks = mask if blocks is None else ops.logical_or(blocks, mask)
+    assert blocks is not None
+    ranks = [blocks.ndim + rank for rank in ranks_found] if op.core else [0] * len(found)
+    return [
+        x
+        if x is None or type(x) is Selected
+        else select(x, with_rank(blocks, rank, at=blocks.ndim), clean=False)
+        for x, rank in zip(found, ranks, strict=True)
+    ]
+
+
+def _as_tuple(axis: int | Axes) -> Axes:
+    return axis if isinstance(axis, tuple) else (axis,)
+
+
+def assemble(pieces: list[Piece], shape: Shape, with_mask: bool) -> Derivative:
+    """Add up the cotangents of parts of an array, each in its place."""
+    total = _place(pieces, [dense(piece.value) for piece in pieces], shape)
+    return (
+        reached(total, _place(pieces, [full_mask(piece.value) for piece in pieces], shape))
+        if with_mask
+        else total
+    )
+
+
+def _place(pieces: list[Piece], values: list[Array], shape: Shape) -> Array:
+    sliced, gathered = [], defaultdict(list)
+    for piece, value in zip(pieces, values, strict=True):
+        if piece.key is not None:
+            sliced.append((value, piece.key))
+        else:
+            gathered[value.shape, len(piece.indices)].append((value, *piece.indices))
+    totals = [_scatter(rows, shape) for rows in gathered.values()]
+    if sliced:
+        parts, keys = zip(*sliced, strict=True)
+        totals.append(embed(*parts, keys=keys, shape=shape))
+    return sum(totals[1:], totals[0])
+
+
+def _scatter(rows: list[tuple[Array, ...]], shape: Shape) -> Array:
+    """One scatter for many gathers of one shape, such as the lookups of an embedding in a loop."""
+    if len(rows) == 1:
+        return scatter_add(*rows[0], shape=shape)
+    values, *indices = zip(*rows, strict=True)
+    gathered = values[0].shape[: values[0].ndim - len(shape) + len(indices)]
+    stacked = [stack([broadcast_to(array, gathered) for array in column]) for column in indices]
+    return scatter_add(stack(values), *stacked, shape=shape)
