@@ -4,6 +4,8 @@ The names in `__all__` here, in `minigrad.nn` and in `minigrad.optim` are the pu
 The other modules are there to be read, and may change.
 """
 
+from minigrad import nn as nn
+from minigrad import optim as optim
 from minigrad.core.tree import tree_leaves, tree_map
 from minigrad.derivatives import grad, hessian, hvp, jacobian, jvp, stop_gradient, value_and_grad, vjp
 from minigrad.devices import gpu_available, to_device

@@ -31,5 +31,8 @@ class Backend:
     def copy(self, x: Any) -> Any:
         return x.copy(order="K") if getattr(x, "shape", None) is not None else x
 
+    def ndtr(self, x: Any) -> Any:
+        return self.special.ndtr(x)
+
     def astype(self, x: Any, dtype: Any) -> Any:
         return x.astype(dtype)

@@ -1,5 +1,6 @@
 """The NumPy backend."""
 
+import math
 import operator
 from typing import Any
 
@@ -36,6 +37,13 @@ class Host(Backend):
         except ImportError:
             raise UnsupportedError("This function needs SciPy. Install it with: pip install scipy") from None
         return scipy.special
+
+    def ndtr(self, x: Any) -> Any:
+        try:
+            return self.special.ndtr(x)
+        except UnsupportedError:  # gelu needs this one, and must work without SciPy.
+            erfc = np.vectorize(math.erfc, otypes=[float])
+            return (erfc(np.divide(x, -math.sqrt(2), dtype=float)) / 2).astype(np.result_type(x, 0.0))
 
     def where(self, condition: Any, a: Any, b: Any) -> Any:
         result = np.where(condition, a, b)

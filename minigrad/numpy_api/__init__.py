@@ -3,6 +3,6 @@
 Importing a module registers its functions.
 """
 
-from minigrad.numpy_api import indexing, products, reductions, shaping, ufuncs
+from minigrad.numpy_api import indexing, products, reductions, shaping, special, ufuncs
 
-__all__ = ["indexing", "products", "reductions", "shaping", "ufuncs"]
+__all__ = ["indexing", "products", "reductions", "shaping", "special", "ufuncs"]

@@ -1,0 +1,18 @@
+"""Checks on values. Inside a primitive a check sees plain arrays, so it runs under `vmap` and `jit` too."""
+
+from minigrad.backends import Array, Backend
+from minigrad.core.primitive import Elementwise
+from minigrad.errors import IndexingError
+
+
+def _check_labels(xp: Backend, labels: Array, classes: int) -> Array:
+    outside = (labels < 0) | (labels >= classes)
+    if outside.any():
+        raise IndexingError(
+            f"Label {int(labels[outside].ravel()[0])} is out of range: {classes} classes are numbered from 0 "
+            f"to {classes - 1}. To leave an example out, give it any class and mask its loss with np.where."
+        )
+    return xp.copy(labels)
+
+
+check_labels = Elementwise("check_labels", define=_check_labels)
