@@ -6,6 +6,7 @@ The other modules are there to be read, and may change.
 
 from minigrad import nn as nn
 from minigrad import optim as optim
+from minigrad.checking import check_grads
 from minigrad.core.tree import tree_leaves, tree_map
 from minigrad.derivatives import grad, hessian, hvp, jacobian, jvp, stop_gradient, value_and_grad, vjp
 from minigrad.devices import gpu_available, to_device
@@ -23,6 +24,7 @@ __all__ = [
     "SilentSumError",
     "array",
     "at",
+    "check_grads",
     "debug_nans",
     "gpu_available",
     "grad",
