@@ -8,6 +8,7 @@ from minigrad import nn as nn
 from minigrad import optim as optim
 from minigrad.checking import check_grads
 from minigrad.core.tree import tree_leaves, tree_map
+from minigrad.derivations.explain import explain
 from minigrad.derivatives import grad, hessian, hvp, jacobian, jvp, stop_gradient, value_and_grad, vjp
 from minigrad.devices import gpu_available, to_device
 from minigrad.errors import GradientCheckError, MinigradError, SilentSumError
@@ -26,6 +27,7 @@ __all__ = [
     "at",
     "check_grads",
     "debug_nans",
+    "explain",
     "gpu_available",
     "grad",
     "hessian",

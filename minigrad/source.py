@@ -26,6 +26,10 @@ class Line(NamedTuple):
         return f"{place}: {self.text}" if self.text else place
 
 
+def is_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(_LIBRARIES)
+
+
 def user_line() -> Line:
     """The innermost line on the call stack that is neither minigrad's nor NumPy's."""
     frame: FrameType = sys._getframe(1)

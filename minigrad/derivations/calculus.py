@@ -1,0 +1,179 @@
+"""The chain rule in index notation: differentiate a model's entry, then contract the Kronecker deltas.
+
+An entry x[i] changes with x[j] only if i = j, which is δ(i, j). Under a sum over i, the delta leaves the
+one term with i = j, and both the delta and the sum disappear.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import sympy as sp
+
+from minigrad.derivations.models import Model, Term
+from minigrad.derivations.notation import Expr, Iverson, Link, Value, entry, name_in, summed
+
+_X = sp.Dummy("x", real=True)
+
+
+def definition(m: Model) -> Expr:
+    """The result's entry, as one expression."""
+    if m.written is not None:
+        return m.written
+    terms = [contracted(term, m.indices.sizes)[0] for term in m.terms]
+    return summed(*terms[0][:2]) if len(terms) == 1 else sp.Add(*[summed(*term[:2]) for term in terms])
+
+
+def tangent_links(m: Model, x: Value, tangent: str) -> Iterator[Link]:
+    """What the `tangent` of `x` adds to the result's: the sum over j of ∂y[i]/∂x[j] · ẋ[j]."""
+    spot = _unnamed_indices(m, x)
+    for term, _ in _slopes(m, x, spot):
+        (local, over, _), at = contracted(
+            term._replace(over=term.over + m.indices.ranges(spot)), m.indices.sizes, spot
+        )
+        yield Link(over, entry(tangent, at), m.y.at(m.at), x.at(at), local)
+
+
+def adjoint_links(m: Model, x: Value, upstream: str, at: list[Expr]) -> Iterator[Link]:
+    """What the result's `upstream` adds to the adjoint of `x`: the sum over i of ȳ[i] · ∂y[i]/∂x[j].
+
+    The letters for j are put in `at`, unless an earlier use of the same value has done so.
+    """
+    spot = _unnamed_indices(m, x)
+    for term, read in _slopes(m, x, spot):
+        (local, over, _), y_at = contracted(
+            term._replace(over=m.indices.ranges(m.at) + term.over), m.indices.sizes, m.at
+        )
+        busy = [i for i, _, _ in over] + list(local.atoms(sp.Symbol))
+        if not at:
+            # Each axis keeps the letter that it had in the definition, if the sums have let go of it.
+            for i, size in zip(read, x.shape, strict=True):
+                is_free = m.indices.sizes.get(i) == size and i not in busy and i not in at
+                at.append(i if is_free else m.indices.new(size))
+        letters = dict(zip(spot, at, strict=True))
+        letters |= {i: m.indices.new(m.indices.sizes[i], i in m.indices.batch) for i in at if i in busy}
+        local, y_at, over = sp.Tuple(local, tuple(y_at), over).xreplace(letters)
+        yield Link(tuple(map(tuple, over)), entry(upstream, y_at), m.y.at(y_at), x.at(at), local)
+
+
+def _unnamed_indices(m: Model, x: Value) -> list[Expr]:
+    spot = [sp.S.Zero if size == 1 else sp.Symbol(f"#{n}", integer=True) for n, size in enumerate(x.shape)]
+    m.indices.sizes.update({j: size for j, size in zip(spot, x.shape, strict=True) if size != 1})
+    return spot
+
+
+def _slopes(m: Model, x: Value, spot: list[Expr]) -> Iterator[tuple[Term, Sequence[Expr]]]:
+    """The derivative of each of the model's terms by `x[spot]`, and the indices at which the term reads `x`."""
+    for body, over, deltas in m.terms:
+        for atom in body.atoms(sp.Indexed if x.shape else sp.Symbol):
+            if name_in(atom) != x.name:
+                continue
+            read = atom.indices if x.shape else ()
+            if isinstance(body, sp.Product):
+                yield _taken_apart(body.diff(x.at(spot)), m), read
+            else:
+                slope = _slope(body.xreplace({atom: _X})).xreplace({_X: atom})
+                yield Term(slope, over, (*zip(read, spot, strict=True), *deltas)), read
+
+
+@lru_cache(maxsize=1024)
+def _slope(body: Expr) -> Expr:
+    slope = sp.diff(body, _X)
+    if slope.has(sp.DiracDelta, sp.Derivative):  # `sign` and `floor` are flat, except at their jumps.
+        slope = slope.replace(sp.DiracDelta, lambda *args: 0)
+        slope = slope.replace(
+            lambda e: isinstance(e, sp.Subs | sp.Derivative) and e.has(sp.floor), lambda e: 0
+        )
+    if isinstance(slope, sp.Piecewise) and len(slope.args) == 2:
+        (first, condition), (second, _) = slope.args
+        if first == 0 or second == 0:
+            return first * Iverson(condition) + second * Iverson(~condition)
+    # SymPy writes the slope of a**b as b·a**b/a, which has no value at 0.
+    return (
+        sp.powsimp(slope, combine="exp") if any(not p.exp.is_number for p in slope.atoms(sp.Pow)) else slope
+    )
+
+
+def _taken_apart(slope: Expr, m: Model) -> Term:
+    """SymPy's derivative of a product, with its sums and deltas brought out."""
+    body, over, deltas, factors = sp.S.One, [], [], [slope]
+    while factors:
+        factor = factors.pop()
+        if isinstance(factor, sp.Sum):
+            over += map(tuple, factor.limits)
+            factors.append(factor.function)
+        elif isinstance(factor, sp.KroneckerDelta):
+            deltas.append(factor.args)
+        elif factor.is_Mul:
+            factors += factor.args
+        else:
+            body *= factor
+    return Term(body, tuple(over), tuple(deltas))
+
+
+def contracted(term: Term, sizes: dict[Expr, int], watched: Sequence[Expr] = ()) -> tuple[Term, list[Expr]]:
+    """`term` without the sums that its deltas settle, and what has then become of the `watched` indices."""
+    body, limits = term.body, {i: (first, last) for i, first, last in term.over}
+    deltas, left, watched = list(term.deltas), [], list(watched)
+    while deltas:
+        a, b = deltas.pop(0)
+        if a == b:
+            continue
+        solved = _solved(b, a, limits, sizes) or _solved(a, b, limits, sizes)
+        if not solved:
+            left.append((a, b))
+            continue
+        body = body.xreplace(solved)
+        watched = [i.xreplace(solved) for i in watched]
+        deltas, left = (
+            [(p.xreplace(solved), q.xreplace(solved)) for p, q in pairs] for pairs in (deltas, left)
+        )
+        for i, value in solved.items():
+            first, last = limits.pop(i)
+            if (
+                last in limits and limits[last][0] == 0
+            ):  # A running total: the later entries all hold this one.
+                limits[last] = (value, limits[last][1])
+            elif _may_be_negative(last - value, sizes):
+                body *= Iverson(_at_most(value, last))
+            if _may_be_negative(value - first, sizes):
+                body *= Iverson(_at_most(first, value))
+        limits = {i: (first.xreplace(solved), last.xreplace(solved)) for i, (first, last) in limits.items()}
+    if left:
+        body *= sp.Mul(*[sp.KroneckerDelta(a, b) for a, b in left])
+    return Term(body, tuple((i, *ends) for i, ends in limits.items())), watched
+
+
+def _solved(
+    side: Expr, other: Expr, limits: dict[Expr, tuple[Expr, Expr]], sizes: dict[Expr, int]
+) -> dict[Expr, Expr]:
+    """The values of summed indices in `side` that make it equal to `other`. Empty if there is no formula."""
+    weights = {i: w for i, w in side.as_coefficients_dict().items() if i in limits and not other.has(i)}
+    rest = other - side + sum(w * i for i, w in weights.items())
+    digits = sorted(weights, key=weights.__getitem__)
+    places = [weights[i] * sizes.get(i, 0) for i in digits]
+    if len(digits) > 1 and [weights[i] for i in digits] == [1, *places[:-1]]:
+        # A place in reading order, such as 4·i + j: its indices are its digits.
+        found = {i: rest if weights[i] == 1 else sp.floor(rest / weights[i], evaluate=False) for i in digits}
+        return {i: v if i == digits[-1] else sp.Mod(v, sizes[i], evaluate=False) for i, v in found.items()}
+    for i, weight in weights.items():
+        if abs(weight) == 1:
+            return {i: weight * (other - side) + i}
+    return {}
+
+
+def _may_be_negative(index: Expr, sizes: dict[Expr, int]) -> bool:
+    weights = dict(index.as_coefficients_dict())
+    least = weights.pop(sp.S.One, 0)
+    # Digits and the entries of index arrays are in range by their making.
+    return (
+        all(i in sizes for i in weights)
+        and least + sum(min(w, 0) * (sizes[i] - 1) for i, w in weights.items()) < 0
+    )
+
+
+def _at_most(a: Expr, b: Expr) -> sp.Basic:
+    """a ≤ b, with a lone index on the left: i ≥ 3, not 0 ≤ i - 3."""
+    number, rest = (b - a).as_coeff_Add()
+    if rest.is_Symbol:
+        return sp.Ge(rest, -number)
+    return sp.Le(-rest, number) if (-rest).is_Symbol else sp.Le(a, b)

@@ -1,0 +1,81 @@
+"""What each elementwise primitive computes, in SymPy's terms.
+
+These are forward definitions only. No derivative is written here, so that SymPy has to find each by itself.
+"""
+
+from collections.abc import Callable
+
+import sympy as sp
+
+Expr = sp.Expr
+
+
+def _if(condition: sp.Basic) -> sp.Basic:
+    """A condition. Arrays hold theirs as numbers, and anything but 0 is true."""
+    return sp.Ne(condition, 0) if isinstance(condition, sp.Expr) else condition
+
+
+ELEMENTWISE: dict[str, Callable[..., sp.Basic]] = {
+    # Arithmetic
+    "astype": lambda x: x,
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "negative": lambda x: -x,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "remainder": lambda a, b: a - b * sp.floor(a / b),
+    # Powers
+    "square": lambda x: x**2,
+    "sqrt": sp.sqrt,
+    "cbrt": lambda x: sp.sign(x) * sp.cbrt(sp.Abs(x)),
+    "power": lambda a, b: a**b,
+    "power_log": lambda a, b, k: a**b * sp.log(a) ** k,
+    "one_minus_square": lambda x: 1 - x**2,
+    # Exponentials and logarithms
+    "exp": sp.exp,
+    "exp2": lambda x: 2**x,
+    "expm1": lambda x: sp.exp(x) - 1,
+    "log": sp.log,
+    "log2": lambda x: sp.log(x) / sp.log(2),
+    "log10": lambda x: sp.log(x) / sp.log(10),
+    "log1p": lambda x: sp.log(1 + x),
+    "sigmoid": lambda x: 1 / (1 + sp.exp(-x)),
+    "logaddexp": lambda a, b: sp.log(sp.exp(a) + sp.exp(b)),
+    # Trigonometric and hyperbolic functions
+    "sin": sp.sin,
+    "cos": sp.cos,
+    "tan": sp.tan,
+    "arcsin": sp.asin,
+    "arccos": sp.acos,
+    "arctan": sp.atan,
+    "arctan2": sp.atan2,
+    "sinh": sp.sinh,
+    "cosh": sp.cosh,
+    "tanh": sp.tanh,
+    "arcsinh": sp.asinh,
+    "arccosh": sp.acosh,
+    "arctanh": sp.atanh,
+    "sech_squared": lambda x: 1 / sp.cosh(x) ** 2,
+    # Choices and kinks
+    "where": lambda c, a, b: sp.Piecewise((a, _if(c)), (b, True)),
+    "maximum": sp.Max,
+    "minimum": sp.Min,
+    "absolute": sp.Abs,
+    "hypot": lambda a, b: sp.sqrt(a**2 + b**2),
+    # Flat wherever they are continuous
+    "equal": sp.Eq,
+    "not_equal": sp.Ne,
+    "less": sp.Lt,
+    "less_equal": sp.Le,
+    "greater": sp.Gt,
+    "greater_equal": sp.Ge,
+    "logical_and": lambda a, b: sp.And(_if(a), _if(b)),
+    "logical_or": lambda a, b: sp.Or(_if(a), _if(b)),
+    "logical_xor": lambda a, b: sp.Xor(_if(a), _if(b)),
+    "logical_not": lambda x: sp.Not(_if(x)),
+    "sign": sp.sign,
+    "floor": sp.floor,
+    "ceil": sp.ceiling,
+    "floor_divide": lambda a, b: sp.floor(a / b),
+}
+"""For a primitive's name, the function that takes its operands as SymPy expressions."""

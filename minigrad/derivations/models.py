@@ -1,0 +1,230 @@
+"""What each primitive computes, entry by entry, in index notation. Again there are no derivatives here."""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from minigrad.derivations.definitions import ELEMENTWISE
+from minigrad.derivations.notation import Expr, Extreme, Indices, Range, Value
+from minigrad.ops.contract import terms
+
+
+class Term(NamedTuple):
+    """The sum of `body` over some indices, counting only the cases in which each pair in `deltas` is equal."""
+
+    body: Expr
+    over: tuple[Range, ...] = ()
+    deltas: tuple[tuple[Expr, Expr], ...] = ()
+
+
+class Model:
+    """The result's entry at the indices `at` is the sum of `terms`."""
+
+    def __init__(self, y: Value, avoid: Container[str]) -> None:
+        self.y = y
+        self.indices = Indices(avoid)
+        self.at: list[Expr] = []
+        self.terms: list[Term] = []
+        self.written: Expr | None = None
+        """How people write it, if that is not as the terms."""
+        self.constants: list[Value] = []
+        """Arrays that the terms read, besides the operands."""
+
+    def result_indices(self) -> list[Expr]:
+        self.at = self.indices.of(self.y)
+        return self.at
+
+    def reduced(self, x: Value, axis: Sequence[int], keepdims: bool) -> tuple[Expr, list[Expr]]:
+        """The entry of `x` that a reduction reads, and the indices that it runs over."""
+        every = self.indices.of(x)
+        self.at = [sp.S.Zero if n in axis else i for n, i in enumerate(every) if keepdims or n not in axis]
+        return x.at(every), [every[n] for n in axis if every[n] != 0]
+
+
+def model_of(name: str, y: Value, operands: list[Value], params: Any, avoid: Container[str]) -> Model | None:
+    """The model of the primitive `name`, if there is one. Its indices keep clear of the names in `avoid`."""
+    m = Model(y, avoid)
+    if name in ELEMENTWISE:
+        at = m.result_indices()
+        m.terms = [Term(ELEMENTWISE[name](*[x.at(at) for x in operands]))]
+    elif name in _BUILDERS:
+        m.terms = list(_BUILDERS[name](m, *operands, **params))
+    return m if m.terms else None
+
+
+def _contraction(m: Model, a: Value, b: Value, spec: str) -> Iterator[Term]:
+    left, right, result = terms(spec)
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    batch = {t[x.batch_axis] for t, x in ((left, a), (right, b), (result, m.y)) if x.batch_axis is not None}
+    # The user's own letters are kept, except that b is for the batch alone.
+    order = sorted(sizes, key=lambda n: n not in "ijk")
+    index = {n: m.indices.new(sizes[n], n in batch, n if n.isascii() and n != "b" else "") for n in order}
+    m.at = [index[n] for n in result]
+    product = a.at([index[n] for n in left]) * b.at([index[n] for n in right])
+    yield Term(product, m.indices.ranges([index[n] for n in sizes if n not in result]))
+
+
+def _sum(m: Model, x: Value, axis: Sequence[int], keepdims: bool) -> Iterator[Term]:
+    body, over = m.reduced(x, axis, keepdims)
+    yield Term(body, m.indices.ranges(over))
+
+
+def _prod(m: Model, x: Value, axis: Sequence[int], keepdims: bool) -> Iterator[Term]:
+    body, over = m.reduced(x, axis, keepdims)
+    yield Term(sp.Product(body, *m.indices.ranges(over)) if over else body)
+
+
+def _extreme(name: str) -> Callable[..., Iterator[Term]]:
+    def build(m: Model, x: Value, axis: tuple[int, ...], keepdims: bool) -> Iterator[Term]:
+        # The extreme is the mean of the entries that reach it, and a small nudge does not change which do.
+        reached = x.array == getattr(np, name)(x.array, axis, keepdims=True)
+        share = Value(f"is{name}", reached / reached.sum(axis, keepdims=True))
+        body, over = m.reduced(x, axis, keepdims)
+        m.constants.append(share)
+        m.written = Extreme(sp.Symbol(name), body, *over) if over else body
+        yield Term(share.at(getattr(body, "indices", ())) * body, m.indices.ranges(over))
+
+    return build
+
+
+def _running(m: Model, x: Value, axis: int) -> tuple[Expr, Range]:
+    at = m.result_indices()
+    k = m.indices.new(max(x.shape[axis], 2))
+    return x.at([*at[:axis], k, *at[axis + 1 :]]), (k, sp.S.Zero, at[axis])
+
+
+def _cumsum(m: Model, x: Value, axis: int) -> Iterator[Term]:
+    body, so_far = _running(m, x, axis)
+    yield Term(body, (so_far,) if x.shape[axis] > 1 else ())
+
+
+def _cumprod(m: Model, x: Value, axis: int) -> Iterator[Term]:
+    body, so_far = _running(m, x, axis)
+    yield Term(sp.Product(body, so_far) if x.shape[axis] > 1 else body)
+
+
+def _broadcast_to(m: Model, x: Value, shape: Any) -> Iterator[Term]:
+    yield Term(x.at(m.result_indices()))
+
+
+def _transpose(m: Model, x: Value, axes: Sequence[int]) -> Iterator[Term]:
+    at = m.result_indices()
+    yield Term(x.at([at[axes.index(n)] for n in range(len(axes))]))
+
+
+def _reshape(m: Model, x: Value, **params: Any) -> Iterator[Term]:
+    """Entries keep their place in reading order. Axes that are split or merged make one delta a group."""
+    if not x.array.size:
+        return
+    sizes, new = m.indices.sizes, [i for i in m.result_indices() if i != 0]
+    old: list[Expr] = []
+    over, deltas, ours, theirs = [], [], [], []
+    for axis, size in enumerate(x.shape):
+        if size > 1 and not theirs and sizes[new[0]] == size:
+            old.append(new.pop(0))
+            continue
+        old.append(m.indices.new(size, axis == x.batch_axis))
+        if size > 1:
+            theirs.append(old[-1])
+            while (have := prod(sizes[i] for i in ours)) < (need := prod(sizes[i] for i in theirs)):
+                ours.append(new.pop(0))
+            if have == need:
+                deltas.append((_position(ours, sizes), _position(theirs, sizes)))
+                over += theirs
+                ours, theirs = [], []
+    yield Term(x.at(old), m.indices.ranges(over), tuple(deltas))
+
+
+def _position(indices: list[Expr], sizes: dict[Expr, int]) -> Expr:
+    return sp.Add(*[i * prod(sizes[j] for j in indices[n + 1 :]) for n, i in enumerate(indices)])
+
+
+def _picked(key: Sequence[Any], shape: Sequence[int], part: Sequence[Expr]) -> list[Expr]:
+    """Where in an array of `shape` the entry `part` of `array[key]` lies."""
+    found: list[Expr] = []
+    remaining = iter(part)
+    for item in key:
+        if item is None:
+            next(remaining)
+        elif isinstance(item, slice):
+            start, _, step = item.indices(shape[len(found)])
+            found.append(start + step * next(remaining))
+        else:
+            found.append(sp.Integer(item % shape[len(found)]))
+    return [*found, *remaining]
+
+
+def _index(m: Model, x: Value, key: Sequence[Any]) -> Iterator[Term]:
+    yield Term(x.at(_picked(key, x.shape, m.result_indices())))
+
+
+def _embed(m: Model, *parts: Value, keys: Sequence[Any], shape: Sequence[int]) -> Iterator[Term]:
+    at = m.result_indices()
+    before = dict(m.indices.sizes)
+    # Parts of different sizes get different letters, and those of one size share theirs.
+    letters = {size: m.indices.of(part) for size, part in {part.shape: part for part in parts}.items()}
+    for part, key in zip(parts, keys, strict=True):
+        own = letters[part.shape]
+        deltas = tuple(pair for pair in zip(at, _picked(key, shape, own), strict=True) if pair[0] in before)
+        yield Term(part.at(own), m.indices.ranges(own), deltas)
+
+
+def _concatenate(m: Model, *parts: Value, axis: int) -> Iterator[Term]:
+    at, start = m.result_indices(), 0
+    letters = {size: m.indices.new(size) for size in dict.fromkeys(part.shape[axis] for part in parts)}
+    for part in parts:
+        k = letters[part.shape[axis]]
+        yield Term(part.at([*at[:axis], k, *at[axis + 1 :]]), m.indices.ranges([k]), ((at[axis], k + start),))
+        start += part.shape[axis]
+
+
+def _looked_up(m: Model, lists: Sequence[Value], shape: Sequence[int], at: Sequence[Expr]) -> list[Expr]:
+    """The entries of the index arrays `lists` at `at`. One that merely counts along an axis is that index."""
+    found = []
+    for n, (given, size) in enumerate(zip(lists, shape, strict=False)):
+        name = given.name if (given.array >= 0).all() or not given.name else f"{given.name}_wrapped{n}"
+        positive = Value(name, given.array % max(size, 1))
+        spot = positive.at(at)
+        along = [i for i in getattr(spot, "indices", ()) if i != 0]
+        counts = len(along) == 1 and np.array_equal(positive.array.ravel(), np.arange(positive.array.size))
+        m.constants += [positive] if name else []
+        found.append(along[0] if counts else spot)
+    return found
+
+
+def _gather(m: Model, x: Value, *lists: Value) -> Iterator[Term]:
+    at = m.result_indices()
+    picked = len(at) - len(x.shape) + len(lists)
+    yield Term(x.at([*_looked_up(m, lists, x.shape, at[:picked]), *at[picked:]]))
+
+
+def _scatter_add(m: Model, x: Value, *lists: Value, shape: Sequence[int]) -> Iterator[Term]:
+    at = m.result_indices()
+    own = [m.indices.new(size) for size in np.broadcast_shapes(*[given.shape for given in lists])]
+    deltas = tuple(zip(at, _looked_up(m, lists, shape, own), strict=False))
+    yield Term(x.at([*own, *at[len(lists) :]]), m.indices.ranges(own), deltas)
+
+
+_BUILDERS: dict[str, Callable[..., Iterator[Term]]] = {
+    "matmul": _contraction,
+    "einsum": _contraction,
+    "sum": _sum,
+    "prod": _prod,
+    "max": _extreme("max"),
+    "min": _extreme("min"),
+    "cumsum": _cumsum,
+    "cumprod": _cumprod,
+    "broadcast_to": _broadcast_to,
+    "transpose": _transpose,
+    "reshape": _reshape,
+    "expand_dims": _reshape,
+    "squeeze": _reshape,
+    "concatenate": _concatenate,
+    "index": _index,
+    "embed": _embed,
+    "gather": _gather,
+    "scatter_add": _scatter_add,
+}

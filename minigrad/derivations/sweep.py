@@ -1,0 +1,116 @@
+"""The engine's side of a derivation: its own pass over a recorded program, with every derivative kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from minigrad.backends import Array
+from minigrad.core.sparse import Selected
+from minigrad.core.tracer import concrete, library
+from minigrad.derivations.recording import Recording
+from minigrad.devices import to_device
+from minigrad.program.program import Equation, Program, Var, read
+from minigrad.transforms.boundary import flat
+from minigrad.transforms.forward import ForwardTrace
+from minigrad.transforms.linearize import Reverse, forward
+from minigrad.transforms.reverse import ReverseTrace
+from minigrad.transforms.selection import Derivative, dense
+
+
+@dataclass
+class Sweep:
+    """One pass. `derivatives` holds adjoints in reverse mode, and tangents in forward mode."""
+
+    recording: Recording
+    reverse: bool
+    values: dict[Var, Array]
+    derivatives: dict[Var, Derivative]
+
+    def flow(self, equation: Equation) -> tuple[list[Var], list[Var]]:
+        """The variables that this equation takes derivatives from, and those that it hands them to."""
+        operands = [
+            x
+            for x in dict.fromkeys(x for x in equation.inputs if isinstance(x, Var))
+            if x in self.derivatives
+        ]
+        results = [y for y in equation.outputs if y in self.derivatives]
+        return (results, operands) if self.reverse else (operands, results)
+
+    def apply_rule(self, equation: Equation, given: dict[Var, Derivative]) -> list[np.ndarray]:
+        """What the engine's rule for this one equation makes of the derivatives `given`."""
+        sources, targets = self.flow(equation)
+        operands, results = (targets, sources) if self.reverse else (sources, targets)
+
+        def alone(arrays: list[Array]) -> list[Array]:
+            return self.run(equation, dict(zip(operands, arrays, strict=True)), results)
+
+        inputs = flat([self.values[x] for x in operands], "the operands")
+        seeds = [given[var] for var in sources]
+        found = Reverse(alone, inputs).pull(seeds) if self.reverse else forward(alone, inputs, seeds)[1]
+        return [
+            np.zeros(v.shape, v.dtype) if d is None else on_host(d)
+            for v, d in zip(targets, found, strict=True)
+        ]
+
+    def run(self, equation: Equation, changed: dict[Var, Array], results: Sequence[Var]) -> list[Array]:
+        """Some results of one equation, with some of its operands changed."""
+        args = [
+            changed[x] if isinstance(x, Var) and x in changed else read(self.values, x)
+            for x in equation.inputs
+        ]
+        y = equation.op(*args, **equation.params)
+        return [(y if equation.op.multiple else [y])[equation.outputs.index(var)] for var in results]
+
+
+def carry(
+    program: Program, arrays: Sequence[Array], seeds: Sequence[Array | None], reverse: bool
+) -> tuple[dict[Var, Array], dict[Var, Derivative]]:
+    """Every variable's value, and the derivative of each that has one.
+
+    In reverse mode the one seed is the output's adjoint. In forward mode there is a tangent for each input.
+    """
+    if reverse:
+        with ReverseTrace() as backward:
+            values = program.values([backward.new(x) for x in arrays])
+        nodes = {var: x.node for var, x in values.items() if backward.owns(x)}
+        starts = [
+            (nodes[y], seed) for y, seed in zip(program.outputs, seeds) if isinstance(y, Var) and y in nodes
+        ]
+        found = dict(
+            zip(nodes, backward.backward(starts, list(nodes.values()), True, masks=True), strict=True)
+        )
+    else:
+        with ForwardTrace() as trace:
+            values = program.values([trace.new(x, seed) for x, seed in zip(arrays, seeds, strict=True)])
+        found = {var: x.tangent for var, x in values.items() if trace.owns(x)}
+    plain = {var: x.value if var in found else x for var, x in values.items()}
+    return plain, {var: d for var, d in found.items() if d is not None}
+
+
+def on_host(d: Derivative) -> np.ndarray:
+    """A value or a derivative as a NumPy array, for SymPy's side to read."""
+    return np.asarray(to_device(concrete(dense(d), "mg.explain"), "cpu"))
+
+
+def mask_on_host(d: Derivative) -> np.ndarray | None:
+    return np.broadcast_to(on_host(d.mask), d.value.shape) if type(d) is Selected else None
+
+
+def beside(array: np.ndarray, other: Array) -> Array:
+    """A NumPy array on the device of `other`."""
+    return array[()] if library(other).on_host else library(other).asarray(array)
+
+
+def scattered(shape: tuple[int, ...], like: Array, seed: int) -> Array:
+    """Fixed numbers of either sign that are neither 0 nor ±1, so that no slip can hide behind them."""
+    rng = np.random.default_rng(seed)
+    numbers = rng.integers(12, 30, shape) / 10 * rng.choice([-1, 1], shape) if shape else -1.7 - seed % 7 / 10
+    return beside(np.asarray(numbers, like.dtype), like)
+
+
+def probe(d: Derivative, seed: int) -> Derivative:
+    """Other numbers in the place of the derivative `d`, selected where it is."""
+    if type(d) is Selected:
+        return Selected(probe(d.value, seed), d.mask)
+    return scattered(d.shape, d, seed)
