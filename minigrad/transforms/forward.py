@@ -8,7 +8,7 @@ from minigrad.backends import Array
 from minigrad.backends.metadata import BOOL, quietly
 from minigrad.core.primitive import Contraction, Elementwise, General, Linear, Primitive, Reduction
 from minigrad.core.sparse import Selected
-from minigrad.core.tracer import Trace, library
+from minigrad.core.tracer import Trace
 from minigrad.numpy_api.traced import TracedArray
 from minigrad.ops.contract import terms
 from minigrad.ops.reduce import keep_axes
@@ -72,9 +72,7 @@ def _linear(op: Linear, tangents: Tangents, y: Array, args: list[Array], params:
 
 
 def _nothing(x: Array, y: Array) -> Selected:
-    return Selected(
-        broadcast_to(filled(0, (), y.dtype, y), x.shape), library(y).number(False, BOOL), clean=True
-    )
+    return Selected(broadcast_to(filled(0, (), y.dtype, y), x.shape), filled(False, (), BOOL, y), clean=True)
 
 
 def _contraction(op: Contraction, tangents: Tangents, y: Array, args: list[Array], params: Any) -> Derivative:

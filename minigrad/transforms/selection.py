@@ -14,7 +14,7 @@ from minigrad.backends import Array
 from minigrad.backends.metadata import BOOL, DType, Shape
 from minigrad.core.primitive import Contraction, General
 from minigrad.core.sparse import Piece, Selected
-from minigrad.core.tracer import Tracer, peek, surely_all
+from minigrad.core.tracer import Tracer, library, peek, surely_all
 from minigrad.ops import elementwise as ops
 from minigrad.ops.contract import terms
 from minigrad.ops.index import embed, scatter_add
@@ -180,7 +180,8 @@ def _place(pieces: list[Piece], values: list[Array], shape: Shape) -> Array:
         if piece.key is not None:
             sliced.append((value, piece.key))
         else:
-            gathered[value.shape, len(piece.indices)].append((value, *piece.indices))
+            places = tuple(library(array).name for array in piece.indices)  # Host and device do not stack.
+            gathered[value.shape, places].append((value, *piece.indices))
     totals = [_scatter(rows, shape) for rows in gathered.values()]
     if sliced:
         parts, keys = zip(*sliced, strict=True)
