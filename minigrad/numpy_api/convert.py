@@ -6,8 +6,8 @@ from typing import Any
 
 from minigrad.backends import PYTHON_NUMBERS, Array, plain_array
 from minigrad.backends.metadata import DType, Shape, as_dtype, result_type
-from minigrad.core.tracer import Tracer, library, settle, snapshot
-from minigrad.errors import ArgumentError, IndexingError, UnsupportedError
+from minigrad.core.tracer import Tracer, concrete, is_differentiated, library, settle, snapshot
+from minigrad.errors import ArgumentError, IndexingError, LostDerivativeError, UnsupportedError
 from minigrad.ops.elementwise import add, cast
 from minigrad.ops.shape import Axes, filled, stack
 
@@ -92,6 +92,22 @@ def with_dtype(value: Any, dtype: Any) -> Array:
             "only. Use a float dtype, and carry a complex number as two real arrays."
         )
     return cast(x, as_dtype(dtype))
+
+
+def stored_as(value: Any, dtype: DType, near: Array = None) -> Array:
+    """`value` as it would be after being written into an array of `dtype`, on the device of `near`."""
+    x = as_array(value)
+    if dtype.kind != "f" and is_differentiated(x):
+        raise LostDerivativeError(
+            f"Writing into an array of dtype {dtype} would round the value and lose its derivative. "
+            "Start from a float array: a.astype(float)."
+        )
+    return beside(with_dtype(x, dtype), near)
+
+
+def as_setting(value: Any, use: str) -> Any:
+    """`value` as a Python number or list, for a `use` that decides the shape of a result."""
+    return concrete(as_array(value), use).tolist()
 
 
 def array(values: Any, dtype: Any = None) -> Array:

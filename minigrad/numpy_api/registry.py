@@ -30,6 +30,17 @@ _DEFAULTS = {
     "device": None,
 }
 
+# Functions that have no rule, and a close relative that has.
+_INSTEAD = {
+    "copyto": "It writes in place, as np.full_like(plain, x) does too. Use np.broadcast_to(x, shape).",
+    "fill_diagonal": "It writes in place. Use a = mg.at(a)[np.diag_indices_from(a)].set(x).",
+    **dict.fromkeys(["put", "put_along_axis"], "It writes in place. Use a = mg.at(a)[i].set(x)."),
+    **dict.fromkeys(["place", "putmask"], "It writes in place. Use a = np.where(mask, x, a)."),
+    **dict.fromkeys(["piecewise", "choose"], "Use np.select or np.where."),
+    "partition": "Use np.sort.",
+    "argpartition": "Use np.argsort.",
+}
+
 
 def implements(*names: str, view: bool = False) -> Callable[[F], F]:
     """Register a function under NumPy's names for it. Its signature is the list of keywords we honour."""
@@ -47,6 +58,8 @@ def spelled(name: str) -> str:
 
 def call(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Do what NumPy's function `name` does, for arguments that hold traced values."""
+    if name in _INSTEAD:
+        raise UnsupportedError(f"minigrad has no derivative rule for {spelled(name)}. {_INSTEAD[name]}")
     if name not in FUNCTIONS:
         raise UnsupportedError(
             f"minigrad has no derivative rule for {spelled(name)}. Write it with supported functions, "

@@ -123,6 +123,13 @@ def broadcast_to(array: Any, shape: Any) -> Array:
     return ops.broadcast_to(x, sizes)
 
 
+@implements("broadcast_arrays", view=True)
+def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+    arrays = [as_array(x) for x in args]
+    sizes = broadcast_shapes(*[x.shape for x in arrays])
+    return tuple(ops.broadcast_to(x, sizes) for x in arrays)
+
+
 def _parts(arrays: Any, dtype: Any) -> list[Array]:
     return [with_dtype(part, dtype) for part in promote(*arrays)]
 

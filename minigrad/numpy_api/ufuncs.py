@@ -30,6 +30,7 @@ for _name in """
     maximum minimum absolute sign signbit floor ceil rint trunc isnan isinf isfinite
     equal not_equal less less_equal greater greater_equal logical_and logical_or logical_not logical_xor
     bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
+    fmod logaddexp2 spacing gcd lcm
 """.split():
     ufunc(_name, PRIMITIVES[_name])
 

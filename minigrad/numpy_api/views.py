@@ -34,6 +34,17 @@ def mark_view(view: Tracer, source: Tracer) -> None:
     view.views.append(weakref.ref(view))
 
 
+def gathered_view(view: Array, source: Array) -> Array:
+    """Note that `view` is a copy here, where NumPy's would read the memory of `source`."""
+    if isinstance(view, Tracer):
+        vars(view)["reads"] = innermost(source)
+    return view
+
+
+def _memory(x: Tracer) -> Array:
+    return vars(x).get("reads", innermost(x))
+
+
 def is_mutable(x: Tracer) -> bool:
     """Whether NumPy's `+=` would work in place. On scalars it rebinds, as we do."""
     return bool(x.shape) or x.views is not None
@@ -44,6 +55,6 @@ def overwrite(x: Tracer) -> None:
     overwritten, memory, xp = _Overwritten(), innermost(x), library(x)
     for reference in x.views or ():
         view = reference()
-        if view is not None and not view.owner.closed and xp.shares_memory(memory, innermost(view)):
+        if view is not None and not view.owner.closed and xp.shares_memory(memory, _memory(view)):
             view.owner = overwritten
     x.owner = overwritten

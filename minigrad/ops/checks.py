@@ -2,7 +2,7 @@
 
 from minigrad.backends import Array, Backend
 from minigrad.core.primitive import Elementwise
-from minigrad.errors import IndexingError
+from minigrad.errors import ArgumentError, IndexingError
 
 
 def _check_labels(xp: Backend, labels: Array, classes: int) -> Array:
@@ -16,3 +16,13 @@ def _check_labels(xp: Backend, labels: Array, classes: int) -> Array:
 
 
 check_labels = Elementwise("check_labels", define=_check_labels)
+
+
+def _checked(xp: Backend, x: Array, valid: Array, message: str) -> Array:
+    if not valid.all():
+        raise ArgumentError(message)
+    return xp.copy(x)
+
+
+# `x` itself, once every entry of `valid`, which has its shape, has proved true.
+checked = Elementwise("checked", 1, None, define=_checked)

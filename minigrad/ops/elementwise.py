@@ -1,5 +1,7 @@
 """Elementwise primitives, each with its partial derivatives. In a rule, `y` is the result."""
 
+from math import inf
+
 from minigrad.backends import Array, Backend
 from minigrad.backends.metadata import DType, quietly
 from minigrad.core.primitive import Elementwise
@@ -29,6 +31,10 @@ sign, signbit, floor_divide = Elementwise("sign"), Elementwise("signbit"), Eleme
 bitwise_and, bitwise_or = Elementwise("bitwise_and"), Elementwise("bitwise_or")
 bitwise_xor, invert = Elementwise("bitwise_xor"), Elementwise("invert")
 left_shift, right_shift = Elementwise("left_shift"), Elementwise("right_shift")
+gcd, lcm = Elementwise("gcd"), Elementwise("lcm")
+round_to = Elementwise("round", define=lambda xp, x, decimals: xp.round(x, decimals))
+exponent = Elementwise("exponent", define=lambda xp, x: xp.frexp(x)[1])
+spacing = Elementwise("spacing", define=lambda xp, x: xp.nextafter(x, xp.copysign(inf, x + 0)) - x)
 
 stop_gradient = Elementwise("stop_gradient", define=lambda xp, x: xp.copy(x))
 
@@ -50,6 +56,9 @@ negative = Elementwise("negative", -1)
 multiply = Elementwise("multiply", lambda b: b, lambda a: a)
 divide = Elementwise("divide", lambda b: 1 / b, lambda y, b: -y / b)
 remainder = Elementwise("remainder", 1, lambda a, b: -floor_divide(a, b))
+fmod = Elementwise("fmod", 1, lambda y, a, b: rint((y - a) / b))
+ldexp = Elementwise("ldexp", lambda b: exp2(b), None)
+nextafter = Elementwise("nextafter", 1, None)
 
 # Powers
 square = Elementwise("square", lambda x: 2 * x)
@@ -83,7 +92,7 @@ power_log: Elementwise = Elementwise(
 
 # Exponentials and logarithms
 exp = Elementwise("exp", lambda y: y)
-exp2 = Elementwise("exp2", lambda y: y * log(number(2, y)))
+exp2: Elementwise = Elementwise("exp2", lambda y: y * log(number(2, y)))
 expm1 = Elementwise("expm1", lambda x: exp(x))  # y + 1 would round to 0 in the left tail.
 log: Elementwise = Elementwise("log", lambda x: 1 / x)
 log2 = Elementwise("log2", lambda x: 1 / (x * log(number(2, x))))
@@ -103,6 +112,11 @@ def _lead(a: Array, b: Array) -> Array:
 
 sigmoid = Elementwise("sigmoid", lambda x: sech_squared(x / 2) / 4, define=_sigmoid)
 logaddexp = Elementwise("logaddexp", lambda a, b: sigmoid(_lead(a, b)), lambda a, b: sigmoid(_lead(b, a)))
+logaddexp2 = Elementwise(
+    "logaddexp2",
+    lambda a, b: sigmoid(_lead(a, b) * log(number(2, a))),
+    lambda a, b: sigmoid(_lead(b, a) * log(number(2, b))),
+)
 
 # Trigonometric functions
 sin: Elementwise = Elementwise("sin", lambda x: cos(x))

@@ -25,6 +25,7 @@ reduce_all = Primitive("all")
 # These take a single axis.
 argmax = Primitive("argmax")
 argmin = Primitive("argmin")
+argsort = Primitive("argsort", define=lambda xp, x, axis: xp.argsort(x, axis, kind="stable"))
 
 
 def keep_axes(y: Array, axis: Axes, keepdims: bool) -> Array:
@@ -51,14 +52,19 @@ reduce_sum = Linear(
 cumsum: Linear = Linear("cumsum", lambda g, before, axis: flip(cumsum(flip(g, axis), axis=axis), axis))
 
 
+def _equal_shares(chosen: Array, x: Array, axis: Axes) -> Selected:
+    return Selected(1 / cast(reduce_sum(chosen, axis=axis, keepdims=True), x.dtype), chosen)
+
+
 def _share_of_extreme(y: Array, x: Array, axis: Axes) -> Selected:
     """The entries that tie for the extreme share its derivative equally."""
-    chosen = logical_or(x == y, isnan(x))
-    return Selected(1 / cast(reduce_sum(chosen, axis=axis, keepdims=True), x.dtype), chosen)
+    return _equal_shares(logical_or(x == y, isnan(x)), x, axis)
 
 
 reduce_max = Reduction("max", _share_of_extreme)
 reduce_min = Reduction("min", _share_of_extreme)
+nanmax = Reduction("nanmax", lambda y, x, axis: _equal_shares(x == y, x, axis))
+nanmin = Reduction("nanmin", lambda y, x, axis: _equal_shares(x == y, x, axis))
 
 
 def _product_before(x: Array, axis: int) -> Array:

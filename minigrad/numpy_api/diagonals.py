@@ -1,0 +1,70 @@
+"""Diagonals and triangles of matrices."""
+
+from typing import Any
+
+from minigrad.backends import HOST, Array
+from minigrad.backends.metadata import BOOL
+from minigrad.core.tracer import library
+from minigrad.errors import ArgumentError
+from minigrad.numpy_api import reductions
+from minigrad.numpy_api.convert import as_array, some_axes
+from minigrad.numpy_api.indexing import getitem
+from minigrad.numpy_api.registry import implements
+from minigrad.numpy_api.shaping import ravel
+from minigrad.numpy_api.views import gathered_view
+from minigrad.ops.elementwise import where
+from minigrad.ops.index import scatter_add
+from minigrad.ops.shape import filled, move_axes
+
+
+def _places(rows: int, columns: int, offset: int) -> tuple[Array, Array]:
+    row = HOST.arange(max(0, -offset), min(rows, columns - offset))
+    return row, row + offset
+
+
+@implements("diagonal", view=True)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    x = as_array(a)
+    matrices = move_axes(x, some_axes((axis1, axis2), x.ndim), [x.ndim - 2, x.ndim - 1])
+    rows, columns = matrices.shape[-2:]
+    return gathered_view(getitem(matrices, (..., *_places(rows, columns, offset))), x)
+
+
+@implements("trace")
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@implements("diag", view=True)
+def diag(v: Any, k: int = 0) -> Array:
+    x = as_array(v)
+    if x.ndim not in (1, 2):
+        raise ArgumentError(
+            f"np.diag takes a vector or a matrix, not shape {x.shape}. For a stack, use np.diagonal."
+        )
+    return diagflat(x, k) if x.ndim == 1 else diagonal(x, k)
+
+
+@implements("diagflat")
+def diagflat(v: Any, k: int = 0) -> Array:
+    x = ravel(v)
+    size = len(x) + abs(k)
+    return scatter_add(x, *_places(size, size, k), shape=(size, size))
+
+
+def _on_or_below(x: Array, k: int) -> Array:
+    if not x.ndim:
+        raise ArgumentError("A scalar has no triangle. Give a matrix, or a stack of them.")
+    return library(x).tri(*x.shape[-2:], k=k, dtype=BOOL)
+
+
+@implements("tril")
+def tril(m: Any, k: int = 0) -> Array:
+    x = as_array(m)
+    return where(_on_or_below(x, k), x, filled(0, (), x.dtype, x))
+
+
+@implements("triu")
+def triu(m: Any, k: int = 0) -> Array:
+    x = as_array(m)
+    return where(_on_or_below(x, k - 1), filled(0, (), x.dtype, x), x)

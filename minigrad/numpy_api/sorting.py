@@ -1,0 +1,72 @@
+"""Sorting and searching. Entries that tie could come in any order, so they share their derivatives."""
+
+from typing import Any
+
+from minigrad.backends import Array
+from minigrad.backends.metadata import INDEX
+from minigrad.core.tracer import Tracer, library, surely_none
+from minigrad.errors import ArgumentError
+from minigrad.numpy_api.convert import as_array, beside, promote
+from minigrad.numpy_api.picking import lane_key, lanes, take, take_along_axis
+from minigrad.numpy_api.registry import implements
+from minigrad.ops import reduce as ops
+from minigrad.ops.elementwise import cast, isinf, isnan, minimum, stop_gradient, where
+from minigrad.ops.index import gather, scatter_add
+from minigrad.ops.shape import along, filled
+
+
+@implements("argsort")
+def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+    # Always stable, which is an order that every `kind` allows.
+    x, axis = lanes(a, axis)
+    return ops.argsort(x, axis=axis)
+
+
+@implements("sort")
+def sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+    x, axis = lanes(a, axis)
+    y = take_along_axis(x, ops.argsort(x, axis=axis), axis)
+    return _ties_averaged(y, axis) if y.dtype.kind == "f" else y
+
+
+def finite_level(y: Array) -> Array:
+    """`y` as a constant, to measure equal entries from. Their distances, all 0, average without rounding."""
+    level = stop_gradient(y)
+    return where(isinf(level), 0, level)
+
+
+def _ties_averaged(y: Array, axis: int) -> Array:
+    """Each entry of a sorted `y` as the mean of its run of equal entries: the same number, other slopes."""
+    if surely_none(y[along(axis, slice(1, None))] == y[along(axis, slice(-1))]):
+        return y
+    starts_run = y != ops.shift(y, axis, 1, fill=float("nan"))
+    run = lane_key(y.shape, axis, ops.cumsum(starts_run, axis=axis) - 1)
+
+    def over_run(x: Array) -> Array:
+        return gather(scatter_add(x, *run, shape=y.shape), *run)
+
+    level = finite_level(y)
+    return level - over_run(level - y) / over_run(filled(1, y.shape, y.dtype, y))
+
+
+def _sorts_before(a: Array, b: Array) -> Array:
+    return (a < b) | (isnan(b) & ~isnan(a))
+
+
+@implements("searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+    if as_array(a).ndim != 1 or side not in ("left", "right"):
+        raise ArgumentError(
+            f'np.searchsorted takes a sorted vector and side="left" or "right", but got shape '
+            f"{as_array(a).shape} and side={side!r}."
+        )
+    table, v = map(stop_gradient, promote(a if sorter is None else take(a, sorter), v))
+    if not isinstance(table, Tracer) and not isinstance(v, Tracer):
+        return library(table, v).searchsorted(table, beside(v, table), side)
+    # Under vmap: a binary search in which all entries take their steps together, one bit of the answer each.
+    size, found = len(table), filled(0, v.shape, INDEX, v)
+    for bit in reversed(range(size.bit_length())):
+        tried = minimum(found + 2**bit, size)
+        entry = gather(table, cast(tried - 1, INDEX))
+        found = where(_sorts_before(entry, v) if side == "left" else ~_sorts_before(v, entry), tried, found)
+    return found
