@@ -1,0 +1,67 @@
+"""The code in the README, the pages and the docstrings runs, and gives what they say."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from docs_build import ROOT
+from docs_build.execute import Code
+from docs_build.links import linked_files
+from docs_build.pages import all_pages, run_page
+
+README = ROOT / "README.md"
+MODULES = ["minigrad", *(module.name for module in pkgutil.walk_packages(mg.__path__, "minigrad."))]
+
+
+def name_of(path) -> str:
+    return path.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", all_pages(), ids=name_of)
+def test_page_runs_without_error_or_warning(page):
+    run_page(page)
+
+
+@pytest.mark.parametrize("page", [README, *all_pages()], ids=name_of)
+def test_page_links_to_files_that_exist(page):
+    assert [file for file in linked_files(page.read_text(encoding="utf-8"), page) if not file.exists()] == []
+
+
+def test_readme_prints_what_it_shows():
+    parts = run_page(README)
+    shown = [
+        (block, claim[1])
+        for block, after in pairwise(parts)
+        if isinstance(block, Code) and (claim := re.match(r"\s*```text\n(.*?)```", after, re.S))
+    ]
+    assert shown
+    for block, claim in shown:
+        printed = "".join(output.get("text", "") for output in block.outputs)
+        assert printed.split() == claim.split()
+
+
+@pytest.mark.parametrize("name", ["minigrad", "minigrad.nn", "minigrad.optim"])
+def test_public_names_have_docstrings(name):
+    module = importlib.import_module(name)
+    assert [public for public in module.__all__ if not getattr(module, public).__doc__] == []
+
+
+def test_docstring_examples():
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    for name in MODULES:
+        try:
+            module = importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if error.name not in ("cupy", "cupyx"):
+                raise
+            continue
+        for example in doctest.DocTestFinder().find(module, extraglobs={"np": np, "mg": mg}):
+            runner.run(example)
+    assert runner.tries > 0
+    assert runner.failures == 0, "the failed examples are in the captured output"
