@@ -30,6 +30,10 @@ class LostDerivativeError(MinigradError, TypeError):
     """A traced value was about to turn into a plain one."""
 
 
+class UndefinedDerivativeError(MinigradError, ValueError):
+    """The function jumps at this point, as the eigenvectors of a repeated eigenvalue do."""
+
+
 class UnsupportedError(MinigradError, TypeError):
     """A function, a keyword or a kind of value that minigrad has no rule for."""
 

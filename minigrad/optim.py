@@ -210,7 +210,7 @@ def _matching(tree: Tree, params: Flat, name: str, advice: str) -> list[Array]:
     for n, (leaf, p) in enumerate(zip(params.structure.leaves_of(tree, name), params.arrays, strict=True)):
         if leaf is None or isinstance(leaf, dict | list | tuple):
             raise ArgumentError(
-                f"{params.structure.paths(name)[n]} is {flatten(leaf)[1].describe()}, but should be an array. "
+                f"{params.structure.paths(name)[n]} is {flatten(leaf)[1].describe()}, not an array. "
                 "Give both trees the same structure, with zeros for a parameter that has no gradient."
             )
         x = as_array(leaf)

@@ -7,10 +7,28 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends.base import Backend
-from minigrad.errors import DeviceError, IndexingError
+from minigrad.errors import DeviceError
 
 _TAKE_HOST_INDICES = {"gather": 1, "scatter_add": 1, "last_write": 0}
 """For each primitive that indexes, the position where its index arrays begin."""
+
+
+class _CheckedLinalg:
+    """`cupy.linalg`, made to raise where NumPy does. Left alone, it returns garbage for a singular matrix."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        import cupyx
+
+        function = getattr(self._module, name)
+
+        def checked(*args: Any, **keywords: Any) -> Any:
+            with cupyx.errstate(linalg="raise"):  # Reading the solver's status synchronises.
+                return function(*args, **keywords)
+
+        return function if name in ("det", "slogdet") else checked
 
 
 class Cuda(Backend):
@@ -22,6 +40,10 @@ class Cuda(Backend):
         import cupyx.scipy.special
 
         return cupyx.scipy.special
+
+    @property
+    def linalg(self) -> Any:
+        return _CheckedLinalg(self.library.linalg)
 
     def kernel(self, name: str, define: Callable[..., Any] | None) -> Callable[..., Any]:
         run = super().kernel(name, define)
@@ -36,12 +58,18 @@ class Cuda(Backend):
     def _admit(self, name: str, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
             return value
-        if value.size == 1:  # A scalar that a reshape has put in an array: it travels as an argument.
-            return self.library.full(value.shape, value.item(), value.dtype)
+        # A scalar that was reshaped or broadcast into an array still travels as a kernel's argument.
+        if value.size and all(size == 1 or not stride for size, stride in zip(value.shape, value.strides)):
+            return self.library.full(value.shape, value.flat[0], value.dtype)
         raise DeviceError(
             f"`{name}` got a CuPy array together with a NumPy array of shape {value.shape}. "
             'minigrad never copies data between host and device by itself: use mg.to_device(x, "cuda").'
         )
+
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
+        if not isinstance(condition, self.library.ndarray):  # Such as a comparison of two Python numbers.
+            condition = self.library.full((), condition, bool)
+        return self.library.where(condition, a, b)
 
     def gather(self, x: Any, indices: tuple[Any, ...]) -> Any:
         if not isinstance(x, self.library.ndarray):
@@ -58,9 +86,7 @@ class Cuda(Backend):
 
     def _checked(self, indices: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
         # CuPy wraps an index that is out of range. Checking one that lives on the device synchronises.
-        for axis, (index, size) in enumerate(zip(indices, shape, strict=False)):
-            if ((index < -size) | (index >= size)).any():
-                raise IndexingError(f"An index is out of range for axis {axis}, which has size {size}.")
+        self.check_range(indices, shape)
         return indices
 
 

@@ -3,6 +3,54 @@
 Importing a module registers its functions.
 """
 
-from minigrad.numpy_api import indexing, products, reductions, shaping, special, ufuncs
+from minigrad.numpy_api import (
+    arithmetic,
+    choosing,
+    creating,
+    curves,
+    diagonals,
+    indexing,
+    joining,
+    linalg,
+    multiplying,
+    norms,
+    picking,
+    products,
+    quantiles,
+    queries,
+    rearranging,
+    reductions,
+    shaping,
+    skipping_nans,
+    sorting,
+    special,
+    statistics,
+    ufunc_methods,
+    ufuncs,
+)
 
-__all__ = ["indexing", "products", "reductions", "shaping", "special", "ufuncs"]
+__all__ = [
+    "arithmetic",
+    "choosing",
+    "creating",
+    "curves",
+    "diagonals",
+    "indexing",
+    "joining",
+    "linalg",
+    "multiplying",
+    "norms",
+    "picking",
+    "products",
+    "quantiles",
+    "queries",
+    "rearranging",
+    "reductions",
+    "shaping",
+    "skipping_nans",
+    "sorting",
+    "special",
+    "statistics",
+    "ufunc_methods",
+    "ufuncs",
+]

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from minigrad.backends import Array
+from minigrad.backends import Array, device_in_use
 from minigrad.core.sparse import Selected
 from minigrad.core.tracer import library, snapshot
 from minigrad.core.tree import Tree
 from minigrad.errors import ArgumentError
 from minigrad.ops.elementwise import cast
 from minigrad.ops.shape import filled, move_axes, reshape, zeros_like
+from minigrad.ops.undefined import collecting_reasons, refuse_undefined
 from minigrad.transforms.boundary import Flat, flat, standing_for, unwrapped
 from minigrad.transforms.forward import ForwardTrace
 from minigrad.transforms.reverse import ReverseTrace
@@ -55,14 +56,15 @@ def forward(
     f: Function, inputs: Flat, tangents: Sequence[Derivative | None]
 ) -> tuple[Flat, list[Array | None]]:
     """One run of `f` in forward mode: its outputs, and their tangents."""
-    with ForwardTrace() as trace:
+    with ForwardTrace() as trace, collecting_reasons() as reasons:
         tracers = [
             x if tangent is None else standing_for(leaf, trace.new(snapshot(x), tangent))
             for leaf, x, tangent in zip(inputs.leaves, inputs.arrays, tangents, strict=True)
         ]
         outputs = flat(f(inputs.structure.build(tracers)), "the result")
-    values = [y.value if trace.owns(y) else y for y in outputs.arrays]
+    values = [y.value if trace.owns(y) else snapshot(y) for y in outputs.arrays]
     found = [dense(y.tangent) if trace.owns(y) else None for y in outputs.arrays]
+    refuse_undefined(reasons, found)
     return Flat(values, outputs.structure, values), found
 
 
@@ -112,6 +114,9 @@ def jacobian_blocks(f: Function, inputs: Flat, mode: str) -> tuple[Flat, list[li
             return outputs, [list(row) for row in zip(*columns, strict=True)]
         near = outputs.arrays
         del run
+    elif device_in_use() and not any(x.shape for x in inputs.arrays):
+        # Python numbers do not say on which device their tangents will be needed. The results do.
+        near = forward(f, inputs, [one_like(x) for x in inputs.arrays])[0].arrays
     else:
         near = []
 
