@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import sympy as sp
 
-from minigrad.derivations.models import Model, Term
+from minigrad.derivations.models import TOTAL, Model, Term
 from minigrad.derivations.notation import Expr, Iverson, Link, Value, entry, name_in, summed
 
 _X = sp.Dummy("x", real=True)
@@ -20,7 +20,10 @@ def definition(m: Model) -> Expr:
     if m.written is not None:
         return m.written
     terms = [contracted(term, m.indices.sizes)[0] for term in m.terms]
-    return summed(*terms[0][:2]) if len(terms) == 1 else sp.Add(*[summed(*term[:2]) for term in terms])
+    whole = (
+        sp.Add(*[summed(body, over) for body, over, _ in terms]) if len(terms) > 1 else summed(*terms[0][:2])
+    )
+    return whole.xreplace({TOTAL: summed(*m.total[:2])}) if m.total else whole
 
 
 def tangent_links(m: Model, x: Value, tangent: str) -> Iterator[Link]:
@@ -50,7 +53,9 @@ def adjoint_links(m: Model, x: Value, upstream: str, at: list[Expr]) -> Iterator
                 is_free = m.indices.sizes.get(i) == size and i not in busy and i not in at
                 at.append(i if is_free else m.indices.new(size))
         letters = dict(zip(spot, at, strict=True))
-        letters |= {i: m.indices.new(m.indices.sizes[i], i in m.indices.batch) for i in at if i in busy}
+        for i in at:
+            if i in busy:  # A sum still needs that letter, and has to take another.
+                letters[i] = m.indices.like(i, but=busy + at + list(letters.values()))
         local, y_at, over = sp.Tuple(local, tuple(y_at), over).xreplace(letters)
         yield Link(tuple(map(tuple, over)), entry(upstream, y_at), m.y.at(y_at), x.at(at), local)
 
@@ -63,15 +68,18 @@ def _unnamed_indices(m: Model, x: Value) -> list[Expr]:
 
 def _slopes(m: Model, x: Value, spot: list[Expr]) -> Iterator[tuple[Term, Sequence[Expr]]]:
     """The derivative of each of the model's terms by `x[spot]`, and the indices at which the term reads `x`."""
-    for body, over, deltas in m.terms:
+    terms = [(term, sp.S.One) for term in m.terms]
+    if m.total:  # The result also depends on `x` by way of the total: the chain rule, within one step.
+        terms += [(m.total, sp.diff(term.body, TOTAL)) for term in m.terms]
+    for (body, over, deltas), outer in terms:
         for atom in body.atoms(sp.Indexed if x.shape else sp.Symbol):
             if name_in(atom) != x.name:
                 continue
             read = atom.indices if x.shape else ()
             if isinstance(body, sp.Product):
-                yield _taken_apart(body.diff(x.at(spot)), m), read
+                yield _taken_apart(body.diff(x.at(spot))), read
             else:
-                slope = _slope(body.xreplace({atom: _X})).xreplace({_X: atom})
+                slope = m.tidy(outer * _slope(body.xreplace({atom: _X})).xreplace({_X: atom}))
                 yield Term(slope, over, (*zip(read, spot, strict=True), *deltas)), read
 
 
@@ -93,7 +101,7 @@ def _slope(body: Expr) -> Expr:
     )
 
 
-def _taken_apart(slope: Expr, m: Model) -> Term:
+def _taken_apart(slope: Expr) -> Term:
     """SymPy's derivative of a product, with its sums and deltas brought out."""
     body, over, deltas, factors = sp.S.One, [], [], [slope]
     while factors:
@@ -129,9 +137,8 @@ def contracted(term: Term, sizes: dict[Expr, int], watched: Sequence[Expr] = ())
         )
         for i, value in solved.items():
             first, last = limits.pop(i)
-            if (
-                last in limits and limits[last][0] == 0
-            ):  # A running total: the later entries all hold this one.
+            # In a running total, an entry is held by all the later ones.
+            if last in limits and limits[last][0] == 0:
                 limits[last] = (value, limits[last][1])
             elif _may_be_negative(last - value, sizes):
                 body *= Iverson(_at_most(value, last))

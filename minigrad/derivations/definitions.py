@@ -15,6 +15,10 @@ def _if(condition: sp.Basic) -> sp.Basic:
     return sp.Ne(condition, 0) if isinstance(condition, sp.Expr) else condition
 
 
+def _normal_distribution(x: Expr) -> Expr:
+    return sp.erfc(-x / sp.sqrt(2), evaluate=False) / 2  # Rewritten with erf, it would lose its left tail.
+
+
 ELEMENTWISE: dict[str, Callable[..., sp.Basic]] = {
     # Arithmetic
     "astype": lambda x: x,
@@ -24,6 +28,10 @@ ELEMENTWISE: dict[str, Callable[..., sp.Basic]] = {
     "multiply": lambda a, b: a * b,
     "divide": lambda a, b: a / b,
     "remainder": lambda a, b: a - b * sp.floor(a / b),
+    "ldexp": lambda a, b: a * 2**b,
+    "checked": lambda x, valid: x,
+    "ldexp": lambda a, b: a * 2**b,
+    "checked": lambda x, valid: x,
     # Powers
     "square": lambda x: x**2,
     "sqrt": sp.sqrt,
@@ -41,6 +49,8 @@ ELEMENTWISE: dict[str, Callable[..., sp.Basic]] = {
     "log1p": lambda x: sp.log(1 + x),
     "sigmoid": lambda x: 1 / (1 + sp.exp(-x)),
     "logaddexp": lambda a, b: sp.log(sp.exp(a) + sp.exp(b)),
+    "logaddexp2": lambda a, b: sp.log(2**a + 2**b) / sp.log(2),
+    "logaddexp2": lambda a, b: sp.log(2**a + 2**b) / sp.log(2),
     # Trigonometric and hyperbolic functions
     "sin": sp.sin,
     "cos": sp.cos,
@@ -56,6 +66,24 @@ ELEMENTWISE: dict[str, Callable[..., sp.Basic]] = {
     "arccosh": sp.acosh,
     "arctanh": sp.atanh,
     "sech_squared": lambda x: 1 / sp.cosh(x) ** 2,
+    "sinc": lambda x: sp.sin(sp.pi * x) / (sp.pi * x),
+    # Special functions
+    "logit": lambda x: sp.log(x / (1 - x)),
+    "erf": sp.erf,
+    "erfc": sp.erfc,
+    "erfinv": sp.erfinv,
+    "erfcinv": lambda x: sp.erfinv(1 - x),
+    "ndtr": _normal_distribution,
+    "log_ndtr": lambda x: sp.log(_normal_distribution(x)),
+    "ndtri": lambda x: sp.sqrt(2) * sp.erfinv(2 * x - 1),
+    "gamma": sp.gamma,
+    "gammaln": sp.loggamma,
+    "digamma": lambda x: sp.polygamma(0, x),
+    "polygamma": sp.polygamma,
+    "betaln": lambda a, b: sp.loggamma(a) + sp.loggamma(b) - sp.loggamma(a + b),
+    "xlogy": lambda a, b: a * sp.log(b),
+    "xlog1py": lambda a, b: a * sp.log(1 + b),
+    "over_power": lambda a, b, k: a / b**k,
     # Choices and kinks
     "where": lambda c, a, b: sp.Piecewise((a, _if(c)), (b, True)),
     "maximum": sp.Max,

@@ -9,11 +9,13 @@ from minigrad.backends import Array
 from minigrad.backends.metadata import quietly
 from minigrad.core.tree import Tree, flatten, tree_leaves
 from minigrad.derivations.evaluate import Numbers, tolerance
+from minigrad.derivations.findings import compared
 from minigrad.derivations.names import Names
-from minigrad.derivations.page import Story, as_markdown, as_text
+from minigrad.derivations.page import Story, page
 from minigrad.derivations.passes import Pass, checked_pass, next_order
+from minigrad.derivations.printing import Latex, Text
 from minigrad.derivations.recording import record
-from minigrad.derivations.steps import Step, compared
+from minigrad.derivations.steps import Step
 from minigrad.derivations.sweep import on_host, scattered
 from minigrad.derivatives import Argnums, Function, jacobian, of_chosen, value_and_grad
 from minigrad.program.program import Var, read
@@ -30,14 +32,14 @@ class Derivation:
     def __init__(self, result: Tree, story: Story) -> None:
         self.result = result
         self.steps: list[Step] = [step for done in story.passes for step in done.steps.values()]
-        self.ok: bool = story.adds_up and all(step.ok for step in self.steps)
+        self.ok: bool = not story.faults and all(step.ok for step in self.steps)
         self._story = story
 
     def __repr__(self) -> str:
-        return as_text(self._story)
+        return page(Text(), self._story)
 
     def _repr_markdown_(self) -> str:
-        return as_markdown(self._story)
+        return page(Latex(self._story.names), self._story)
 
 
 def derive(f: Function, args: tuple[Tree, ...], argnums: Argnums, order: int, mode: str) -> Derivation:
@@ -72,8 +74,13 @@ def derive(f: Function, args: tuple[Tree, ...], argnums: Argnums, order: int, mo
         adds_up = all(
             _arrives(done, result, directions) for done, result in zip(passes, results, strict=True)
         )
+    faults = [] if adds_up else ["The steps do not add up to the engine's result."]
+    if not repeatable:
+        faults = [
+            "The function gave another value when it ran again. Pass any random numbers in as arguments."
+        ]
     return Derivation(
-        results[-1], Story(name_of(f), paths, names, passes, directions, alone, adds_up, repeatable)
+        results[-1], Story(name_of(f), paths, names, passes, None if alone else directions, faults, [])
     )
 
 
@@ -99,7 +106,7 @@ def _arrives(done: Pass, result: Tree, directions: list[Array]) -> bool:
         for x in map(on_host, tree_leaves(result))
     ]
     vectors = [on_host(u).astype(float) for u in directions]
-    times = 1 + ["bar", *_LATER_ACCENTS].index(done.accent.replace("dot", "bar")) - reverse
+    times = 1 + ["bar", *_LATER_ACCENTS].index(done.sweep.accent.replace("dot", "bar")) - reverse
     for _ in range(times if vectors else 0):
         width = len(blocks) // len(vectors)
         blocks = [_along(vectors, blocks[n::width]) for n in range(width)]

@@ -25,7 +25,11 @@ _IN_NUMPY: dict[type, Callable[..., Any]] = {
     sp.floor: np.floor,
     sp.Mod: np.mod,
     sp.sign: np.sign,
-    sp.Pow: np.power,
+    sp.exp: np.exp,
+    sp.log: np.log,
+    sp.sin: np.sin,
+    sp.cos: np.cos,
+    sp.Pow: lambda base, exponent: np.power(_WIDE(base), exponent),
     sp.Add: lambda *terms: sum(terms),
     sp.Mul: lambda *factors: prod(factors),
     sp.Eq: np.equal,
@@ -54,15 +58,17 @@ def cost(expression: Expr) -> int:
     if isinstance(expression, sp.Sum | sp.Product):
         lengths = [int(last) + 1 if last.is_number else 1000 for _, _, last in expression.limits]
         return max(prod(lengths), 1) * cost(expression.function)
-    if expression.is_Add and expression.has(sp.Sum) or expression.is_Mul:
+    if expression.is_Mul:
         return sum(map(cost, expression.args))
-    return 1 if _is_plain(expression) else 10_000
+    return 1 if _is_plain(expression) else 2000
 
 
 def _is_plain(factor: Expr) -> bool:
     """Whether NumPy can compute it without losing digits."""
     if factor.is_Pow:
-        return factor.exp.is_Integer and _is_plain(factor.base)
+        return factor.exp.is_Rational and _is_plain(factor.base)
+    if isinstance(factor, sp.exp | sp.log | sp.sin | sp.cos):
+        return isinstance(factor.args[0], sp.Symbol | sp.Indexed)
     return isinstance(factor, (sp.Symbol, sp.Indexed, sp.Number, sp.Product, sp.sign, *_GATES))
 
 
@@ -79,11 +85,6 @@ class Evaluator:
         if isinstance(expression, sp.Sum):
             inner, inside, axes = self._spread(expression, at)
             return Numbers(*[np.where(inside, x, 0).sum(axes) for x in self(expression.function, inner)])
-        if expression.is_Add and expression.has(
-            *[sp.Sum] + [a for a in self._atoms(expression) if name_in(a) in self.masks]
-        ):
-            terms = [self(term, at) for term in expression.args]
-            return Numbers(sum(t.value for t in terms), sum(t.slack for t in terms))  # type: ignore[arg-type]
         return self._product(sp.Mul.make_args(expression), at)
 
     def _product(self, factors: tuple[Expr, ...], at: dict[Expr, np.ndarray]) -> Numbers:
@@ -143,6 +144,8 @@ class Evaluator:
     def _precise(self, e: Expr, at: dict[Expr, np.ndarray]) -> Numbers:
         if e == 1:
             return Numbers(np.array(1), np.array(tolerance(self.dtype)))
+        if e.has(sp.zoo, sp.nan):
+            return Numbers(np.array(np.nan), np.array(np.nan))
         atoms = self._atoms(e)
         points = [np.asarray(self._plain(atom, at), float) for atom in atoms]
         e = e.xreplace(dict(zip(atoms, sp.symbols(f"x:{len(atoms)}", real=True), strict=True)))
@@ -150,7 +153,8 @@ class Evaluator:
         f = _in_numpy(e, len(atoms)) if many else np.vectorize(_in_mpmath(e, len(atoms)), otypes=[_WIDE])
         value = f(*points)
         # A rule rounds as it goes, which is like being asked at a point a few last digits away.
-        moved = abs(f(*[x * (1 + 4 * float(np.finfo(self.dtype).eps)) for x in points]) - value)
+        nudge = 4 * float(np.finfo(self.dtype).eps)
+        moved = abs(f(*[x * (1 + nudge * (-1) ** n) for n, x in enumerate(points)]) - value)
         slack = tolerance(self.dtype) * abs(value) + np.where(np.isfinite(moved), moved, 0)
         if many or np.dtype(self.dtype).itemsize <= 4:
             # In float32 a rule may give up the tails for speed, and compute a difference as it is written.

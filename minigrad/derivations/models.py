@@ -8,8 +8,20 @@ import numpy as np
 import sympy as sp
 
 from minigrad.derivations.definitions import ELEMENTWISE
-from minigrad.derivations.notation import Expr, Extreme, Indices, Range, Value
+from minigrad.derivations.notation import (
+    Expr,
+    Extreme,
+    Indices,
+    InOrder,
+    Iverson,
+    Range,
+    Value,
+    entry,
+    summed,
+)
 from minigrad.ops.contract import terms
+
+TOTAL = sp.Dummy("total", positive=True)
 
 
 class Term(NamedTuple):
@@ -30,8 +42,15 @@ class Model:
         self.terms: list[Term] = []
         self.written: Expr | None = None
         """How people write it, if that is not as the terms."""
+        self.shown: Expr | None = None
+        """The same with its operands in the user's order, for the page only."""
         self.constants: list[Value] = []
-        """Arrays that the terms read, besides the operands."""
+        """Arrays that the terms read, besides the operands and the result."""
+        self.total: Term | None = None
+        """What `TOTAL` stands for in the terms: a sum that lies inside a function, as in softmax."""
+        self.tidy: Callable[[Expr], Expr] = lambda slope: slope
+        """Rewrites a derivative in terms of the result, with the definition, so that `TOTAL` drops out."""
+        self.notes: list[tuple[str | Expr, ...]] = []
 
     def result_indices(self) -> list[Expr]:
         self.at = self.indices.of(self.y)
@@ -50,9 +69,37 @@ def model_of(name: str, y: Value, operands: list[Value], params: Any, avoid: Con
     if name in ELEMENTWISE:
         at = m.result_indices()
         m.terms = [Term(ELEMENTWISE[name](*[x.at(at) for x in operands]))]
+        if sign := {"add": "+", "subtract": "-", "multiply": "*"}.get(name):
+            m.shown = InOrder(sp.Symbol(sign), *[x.at(at) for x in operands])
+        if name in _KINKS and np.any(_KINKS[name][0](*[x.array for x in operands])):
+            m.notes.append((_KINKS[name][1],))
+            if name == "hypot":
+                _flat_at_the_tip(m)
     elif name in _BUILDERS:
         m.terms = list(_BUILDERS[name](m, *operands, **params))
     return m if m.terms else None
+
+
+_TIE = "The operands tie here, which is a kink. By convention each gets half: the mean of the two slopes."
+_JUMP = "The remainder jumps here. By convention its slope is that of the piece on which the value lies."
+_TIP = "A length of 0 is the tip of a cone, which is a kink. By convention the slope there is 0, the mean of all."
+_KINKS: dict[str, tuple[Callable[..., Any], str]] = {
+    "maximum": (np.equal, _TIE),
+    "minimum": (np.equal, _TIE),
+    "absolute": (
+        lambda x: x == 0,
+        "At 0 there is a kink. By convention the slope is 0, the mean of -1 and 1.",
+    ),
+    "hypot": (lambda a, b: (a == 0) & (b == 0), _TIP),
+    "remainder": (lambda a, b: np.fmod(a, b) == 0, _JUMP),
+    "fmod": (lambda a, b: (np.fmod(a, b) == 0) & (a != 0), _JUMP),
+}
+"""How to tell that an operation is at a kink, and the convention that applies there."""
+
+
+def _flat_at_the_tip(m: Model) -> None:
+    tidy = m.tidy
+    m.tidy = lambda slope: tidy(slope) * Iverson(sp.Ne(m.y.at(m.at), 0))
 
 
 def _contraction(m: Model, a: Value, b: Value, spec: str) -> Iterator[Term]:
@@ -63,8 +110,10 @@ def _contraction(m: Model, a: Value, b: Value, spec: str) -> Iterator[Term]:
     order = sorted(sizes, key=lambda n: n not in "ijk")
     index = {n: m.indices.new(sizes[n], n in batch, n if n.isascii() and n != "b" else "") for n in order}
     m.at = [index[n] for n in result]
-    product = a.at([index[n] for n in left]) * b.at([index[n] for n in right])
-    yield Term(product, m.indices.ranges([index[n] for n in sizes if n not in result]))
+    factors = a.at([index[n] for n in left]), b.at([index[n] for n in right])
+    over = m.indices.ranges([index[n] for n in sizes if n not in result])
+    m.shown = summed(InOrder(sp.Symbol("*"), *factors), over)
+    yield Term(sp.Mul(*factors), over)
 
 
 def _sum(m: Model, x: Value, axis: Sequence[int], keepdims: bool) -> Iterator[Term]:
@@ -77,15 +126,52 @@ def _prod(m: Model, x: Value, axis: Sequence[int], keepdims: bool) -> Iterator[T
     yield Term(sp.Product(body, *m.indices.ranges(over)) if over else body)
 
 
-def _extreme(name: str) -> Callable[..., Iterator[Term]]:
+def _extreme(name: str, skips_nan: bool = False) -> Callable[..., Iterator[Term]]:
     def build(m: Model, x: Value, axis: tuple[int, ...], keepdims: bool) -> Iterator[Term]:
         # The extreme is the mean of the entries that reach it, and a small nudge does not change which do.
-        reached = x.array == getattr(np, name)(x.array, axis, keepdims=True)
-        share = Value(f"is{name}", reached / reached.sum(axis, keepdims=True))
+        reached = x.array == getattr(np, f"nan{name}" if skips_nan else name)(x.array, axis, keepdims=True)
+        ties = reached.sum(axis, keepdims=True)
+        share = Value(f"is_{name}" + "_" * (f"is_{name}" in m.indices.avoid), reached / ties)
+        m.notes.append(
+            (entry(share.name), f" is 1 at the entry that is the {name}imum, and 0 at the others.")
+        )
+        if (ties > 1).any():
+            m.notes.append(("Some entries tie, which is a kink. By convention they share that 1 equally.",))
         body, over = m.reduced(x, axis, keepdims)
         m.constants.append(share)
         m.written = Extreme(sp.Symbol(name), body, *over) if over else body
         yield Term(share.at(getattr(body, "indices", ())) * body, m.indices.ranges(over))
+
+    return build
+
+
+def _logsumexp(m: Model, x: Value, axis: Sequence[int], keepdims: bool) -> Iterator[Term]:
+    body, over = m.reduced(x, axis, keepdims)
+    m.total = Term(sp.exp(body), m.indices.ranges(over))
+    m.tidy = lambda slope: sp.powsimp(slope.xreplace({TOTAL: sp.exp(m.y.at(m.at))}))
+    yield Term(sp.log(TOTAL))
+
+
+def _norm(m: Model, x: Value, axis: Sequence[int], keepdims: bool) -> Iterator[Term]:
+    body, over = m.reduced(x, axis, keepdims)
+    m.total = Term(body**2, m.indices.ranges(over))
+    m.tidy = lambda slope: slope.subs(sp.sqrt(TOTAL), m.y.at(m.at))
+    if (m.y.array == 0).any():
+        m.notes.append((_TIP,))
+        _flat_at_the_tip(m)
+    yield Term(sp.sqrt(TOTAL))
+
+
+def _softmax(logarithm: bool) -> Callable[..., Iterator[Term]]:
+    def build(m: Model, x: Value, axis: Sequence[int]) -> Iterator[Term]:
+        at = m.result_indices()
+        others = [m.indices.new(x.shape[n]) if n in axis else i for n, i in enumerate(at)]
+        m.total = Term(sp.exp(x.at(others)), m.indices.ranges([others[n] for n in axis]))
+        solved = {
+            x.at(i): sp.log(TOTAL) + (m.y.at(i) if logarithm else sp.log(m.y.at(i))) for i in (at, others)
+        }
+        m.tidy = lambda slope: sp.expand(slope.xreplace(solved))
+        yield Term(x.at(at) - sp.log(TOTAL) if logarithm else sp.exp(x.at(at)) / TOTAL)
 
     return build
 
@@ -215,6 +301,12 @@ _BUILDERS: dict[str, Callable[..., Iterator[Term]]] = {
     "prod": _prod,
     "max": _extreme("max"),
     "min": _extreme("min"),
+    "nanmax": _extreme("max", skips_nan=True),
+    "nanmin": _extreme("min", skips_nan=True),
+    "norm": _norm,
+    "logsumexp": _logsumexp,
+    "softmax": _softmax(logarithm=False),
+    "log_softmax": _softmax(logarithm=True),
     "cumsum": _cumsum,
     "cumprod": _cumprod,
     "broadcast_to": _broadcast_to,

@@ -25,6 +25,10 @@ class Partial(sp.Function):
     """∂y/∂x, left as it is."""
 
 
+class InOrder(sp.Function):
+    """For display: a sign (a symbol named `+`, `-` or `*`) between two operands that SymPy would reorder."""
+
+
 class Extreme(sp.Function):
     """The `max` or `min` (a symbol of that name) of an expression, over the indices that follow it."""
 
@@ -82,6 +86,14 @@ class Indices:
             self.batch.add(index)
         return index
 
+    def like(self, index: sp.Symbol, but: Container[Expr]) -> Expr:
+        """Another index for the same axis: one that has been handed out, if it is not among `but`."""
+        size, batch = self.sizes[index], index in self.batch
+        same = [
+            i for i in self.sizes if self.sizes[i] == size and (i in self.batch) == batch and i.name.isalnum()
+        ]
+        return next((i for i in same if i not in but), None) or self.new(size, batch)
+
     def of(self, value: Value) -> list[Expr]:
         return [self.new(size, axis == value.batch_axis) for axis, size in enumerate(value.shape)]
 
@@ -107,8 +119,14 @@ class Link(NamedTuple):
 
 
 class Formula(NamedTuple):
-    """What a step sends to one `target`. The `links` spell out its `expression`, unless that is of matrices."""
+    """What a step sends to one `target`. Unless it is of whole matrices, the `links` are its terms."""
 
     target: Expr
     expression: Expr
     links: Sequence[Link] = ()
+    outline: Sequence[Link] = ()
+    """The links to show with ∂y/∂x in the place of `local`."""
+
+    @classmethod
+    def of(cls, target: Expr, links: Sequence[Link]) -> "Formula":
+        return cls(target, sp.Add(*[link.expression for link in links]), links, links)

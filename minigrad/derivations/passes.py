@@ -8,9 +8,10 @@ import numpy as np
 from minigrad.backends import Array
 from minigrad.backends.metadata import quietly
 from minigrad.derivations.evaluate import Numbers, tolerance
+from minigrad.derivations.findings import Finding, compared
 from minigrad.derivations.names import Names
 from minigrad.derivations.recording import NamingTrace, Recording
-from minigrad.derivations.steps import Finding, Step, checked_step, compared
+from minigrad.derivations.steps import Step
 from minigrad.derivations.sweep import Sweep, carry, on_host
 from minigrad.program.program import Equation, Var
 from minigrad.source import Line
@@ -20,11 +21,9 @@ NO_LINE = Line("", 0)
 """The line of an equation that a rule of the engine made, and not the user."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Pass:
     sweep: Sweep
-    accent: str
-    """The mark that its derivatives wear: `bar` for z̄."""
     seeds: list[Array]
     steps: dict[Equation, Step]
     received: dict[Var, list[Finding]]
@@ -43,11 +42,11 @@ class Pass:
 
 
 def checked_pass(recording: Recording, seeds: list[Array], reverse: bool, names: Names, accent: str) -> Pass:
-    sweep = Sweep(recording, reverse, *carry(recording.program, recording.arrays, seeds, reverse))
-    done = Pass(sweep, accent, seeds, {}, defaultdict(list), [])
+    sweep = Sweep(recording, reverse, accent, *carry(recording.program, recording.arrays, seeds, reverse))
+    done = Pass(sweep, seeds, {}, defaultdict(list), [])
     for equation in recording.program.equations[:: -1 if reverse else 1]:
         if all(sweep.flow(equation)):
-            done.steps[equation] = step = checked_step(sweep, equation, names, accent)
+            done.steps[equation] = step = Step(sweep, equation, names)
             for finding in step._findings:
                 done.received[finding.target].append(finding)
     done.miscounted = [
@@ -80,7 +79,7 @@ def next_order(done: Pass, directions: list[Array] | None, names: Names) -> Reco
     # Addition hands its adjoint on unchanged, so one value may have several names. The earliest is kept.
     for var, d in derivatives.items():
         if trace.owns(d):
-            names.give(d.variable, names.derived(names[var], done.accent))
+            names.give(d.variable, names.derived(names[var], done.sweep.accent))
     _name_constants(new, old, names, dict(zip(map(id, directions or ()), program.inputs)))
     new.program.equations[:] = [
         replace(e, line=new_lines.get(e.outputs[0], NO_LINE)) for e in new.program.equations

@@ -28,7 +28,7 @@ class Recording:
     """By the `id` of a variable or a constant of the program."""
     originals: dict[int, int] = field(default_factory=dict)
     """The program holds a copy of a constant for each use. This gives equal numbers to the copies of one."""
-    batch_axes: dict[Var, int] = field(default_factory=dict)
+    batch_axes: dict[int, int] = field(default_factory=dict)
 
 
 class NamingTrace(RecordTrace):

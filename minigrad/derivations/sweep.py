@@ -24,6 +24,8 @@ class Sweep:
 
     recording: Recording
     reverse: bool
+    accent: str
+    """The mark that its derivatives wear: `bar` for z̄."""
     values: dict[Var, Array]
     derivatives: dict[Var, Derivative]
 
