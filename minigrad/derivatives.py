@@ -1,49 +1,37 @@
 """`grad` and its kin: the functions that users call."""
 
-import operator
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import repeat
 from typing import Any
 
+from minigrad.batches.batch import Recording, has_batch
+from minigrad.batches.diagonal import require_elementwise
+from minigrad.batches.law import BatchedRun
 from minigrad.core.tracer import Tracer, snapshot
 from minigrad.core.tree import Tree, tree_map
-from minigrad.errors import ArgumentError, SilentSumError, UnsupportedError
+from minigrad.errors import ArgumentError, NotLinearError, SilentSumError, UnsupportedError
 from minigrad.numpy_api.convert import as_array, is_weak
+from minigrad.numpy_api.traced import as_python_number
 from minigrad.ops import elementwise
 from minigrad.source import name_of
-from minigrad.transforms.boundary import Flat, flat, fresh, matching
-from minigrad.transforms.linearize import Reverse, forward, jacobian_blocks, one_like
-from minigrad.transforms.wrapping import argument_names, named_after
+from minigrad.transforms.arguments import Argnums, Chosen, of_chosen
+from minigrad.transforms.boundary import Flat, fresh, matching
+from minigrad.transforms.jacobians import jacobian_blocks
+from minigrad.transforms.linearize import Reverse, forward, one_like
+from minigrad.transforms.wrapping import named_after
 
 Function = Callable[..., Tree]
-Argnums = int | Sequence[int]
 
 
-def of_chosen(
-    f: Function, argnums: Argnums, args: tuple[Tree, ...], keywords: dict[str, Any]
-) -> tuple[Function, Flat]:
-    """`f` as a function of the chosen arguments alone, in one tree; and that tree, taken apart."""
-    several = isinstance(argnums, Sequence)
-    positions = [operator.index(n) for n in (argnums if isinstance(argnums, Sequence) else [argnums])]
-    if not all(-len(args) <= n < len(args) for n in positions):
-        raise ArgumentError(
-            f"argnums={argnums}, but `{name_of(f)}` was called with {len(args)} positional argument(s). "
-            "Count from 0, and pass what you differentiate by position, not by keyword."
-        )
-    positions = [n % len(args) for n in positions]
-    if len(set(positions)) < len(positions):
-        raise ArgumentError(f"argnums={argnums} names one argument twice. Name each once.")
-
-    def restricted(chosen: Tree) -> Tree:
-        replaced = dict(zip(positions, chosen if several else [chosen], strict=True))
-        return f(*[replaced.get(n, arg) for n, arg in enumerate(args)], **keywords)
-
-    names = argument_names(f, args)
-    if several:
-        return restricted, flat(tuple(args[n] for n in positions), "the arguments", to_float=True)
-    return restricted, flat(args[positions[0]], names[positions[0]], to_float=True)
+def _takes_batches(transformed: Function) -> Function:
+    """Tell the transforms around this one to pass `mg.Batch` marks on to it."""
+    transformed._takes_batches = True  # type: ignore[attr-defined]
+    return transformed
 
 
-def _require_scalar(f: Function, outputs: Flat) -> None:
+def _require_scalar(f: Function, outputs: Flat, batch_axis: int | None = None) -> None:
+    """Raise unless the output has no true index."""
     name = name_of(f)
     if not outputs.arrays:
         raise UnsupportedError(f"grad needs a number, but `{name}` returned none. Is a `return` missing?")
@@ -56,7 +44,15 @@ def _require_scalar(f: Function, outputs: Flat) -> None:
             f"  every derivative                               mg.jacobian({name})"
         )
     (y,) = outputs.arrays
-    if y.shape:
+    if batch_axis is not None and y.ndim > 1:
+        raise SilentSumError(
+            f"grad needs one number for each example, but `{name}` returned shape {y.shape}, of which only axis "
+            f"{batch_axis} is the batch index.\nSeeding it with ones would add up the gradients along the "
+            "other axes. Say which you mean:\n"
+            "  one gradient for each example   sum or average over the other axes\n"
+            f"  a Jacobian for each example     mg.jacobian({name})"
+        )
+    if batch_axis is None and y.shape:
         harm = (
             f"add up {y.size} different gradients" if y.size > 1 else "sum over axes that you did not mention"
         )
@@ -65,7 +61,7 @@ def _require_scalar(f: Function, outputs: Flat) -> None:
             f"Seeding it with ones would {harm}. Say which you mean:\n"
             "  one gradient of the total   return np.sum(...) or np.mean(...)\n"
             f"  every derivative            mg.jacobian({name})\n"
-            f"  one for each example        mg.vmap(mg.grad({name})), with `{name}` written for one example"
+            "  one for each example        mark the data with mg.Batch(X), and keep its axis in the output"
         )
 
 
@@ -80,8 +76,16 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     8.0 12.0
     """
 
+    @_takes_batches
     @named_after(f, "value_and_grad")
     def value_and_gradient(*args: Tree, **keywords: Any) -> Tree:
+        if has_batch(args):
+            batched = BatchedRun(f, argnums, args, keywords, has_aux)
+            axis = next(iter(batched.output_axes), None)
+            _require_scalar(f, batched.outputs, axis)
+            (found,) = batched.derivatives("reverse")
+            value = batched.marked(batched.outputs.arrays[0], axis)
+            return ((value, batched.aux) if has_aux else value), found
         restricted, inputs = of_chosen(f, argnums, args, keywords)
         run = Reverse(restricted, inputs, has_aux)
         _require_scalar(f, run.outputs)
@@ -99,6 +103,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
       gradients. An argument may be a tree; its gradient has the same structure, shapes and dtypes.
     - `has_aux`: `f` returns `(value, aux)`, and the new function returns `(gradient, aux)`.
 
+    With an `mg.Batch` argument, `f` may also return one number for each example, and each gets its own gradient.
     Any other output raises `SilentSumError`, because one gradient of many numbers can only be their sum.
 
     >>> import numpy as np, minigrad as mg
@@ -107,6 +112,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """
     both = value_and_grad(f, argnums, has_aux)
 
+    @_takes_batches
     @named_after(f, "grad")
     def gradient(*args: Tree, **keywords: Any) -> Tree:
         value, found = both(*args, **keywords)
@@ -159,6 +165,7 @@ def jvp(f: Function, primals: Sequence[Tree], tangents: Sequence[Tree]) -> tuple
 def jacobian(f: Function, argnums: Argnums = 0, mode: str = "auto") -> Function:
     """The function that gives every derivative of `f`, with shape `output.shape + input.shape`.
 
+    With an `mg.Batch` argument, an output that carries the batch index gets one Jacobian for each example.
     For trees, the result is the output's tree with a copy of the input's tree at each leaf.
     `mode` is `"forward"` (cheap for few inputs), `"reverse"` (cheap for few outputs) or `"auto"`, which
     runs `f` to see its output's size, and runs it once more if forward mode wins.
@@ -171,8 +178,12 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str = "auto") -> Function:
     if mode not in ("auto", "forward", "reverse"):
         raise ArgumentError(f'mode must be "auto", "forward" or "reverse", not {mode!r}.')
 
+    @_takes_batches
     @named_after(f, "jacobian")
     def all_derivatives(*args: Tree, **keywords: Any) -> Tree:
+        if has_batch(args):
+            batched = BatchedRun(f, argnums, args, keywords)
+            return batched.outputs.structure.build(batched.derivatives(mode))
         restricted, inputs = of_chosen(f, argnums, args, keywords)
         outputs, blocks = jacobian_blocks(restricted, inputs, mode)
         every = [block for row in blocks for block in row]
@@ -202,7 +213,41 @@ def hvp(f: Function, x: Tree, v: Tree) -> Tree:
     >>> mg.hvp(lambda x: x[0] ** 2 * x[1], np.array([1.0, 3.0]), np.array([1.0, 0.0]))
     array([6., 2.])
     """
-    return jvp(grad(f), (x,), (v,))[1]
+    try:
+        return jvp(grad(f), (x,), (v,))[1]
+    except (
+        NotLinearError
+    ):  # A custom rule serves reverse mode only. The Hessian is symmetric, so that will do.
+        return vjp(grad(f), x)[1](v)[0]
+
+
+def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
+    """The function that gives the slope of an elementwise `f` at each entry: its Jacobian's diagonal.
+
+    If an entry of the output depends on other entries of the argument, as in `np.cumsum` or a softmax, it raises
+    `SilentSumError`, because seeding such a function with ones gives the sums of its Jacobian's columns.
+
+    >>> import numpy as np, minigrad as mg
+    >>> mg.elementwise_grad(lambda x: x**3)(np.array([1.0, 2.0]))
+    array([ 3., 12.])
+    """
+
+    @named_after(f, "elementwise_grad")
+    def slopes(*args: Tree, **keywords: Any) -> Tree:
+        chosen = Chosen(f, argnums, args)
+        inputs, numbers = chosen.inputs(), chosen.leaf_numbers()
+
+        def checked(tree: Tree) -> Tree:
+            recording = Recording(partial(f, **keywords), chosen.replaced(tree), repeat(None), set(numbers))
+            for n in numbers:
+                require_elementwise(recording, recording.variables[n], name_of(f))
+            return recording.result
+
+        run = Reverse(checked, inputs)
+        found = run.pull([one_like(y) for y in run.outputs.arrays], last_time=True)
+        return inputs.structure.build(fresh(found, inputs.arrays))
+
+    return slopes
 
 
 def stop_gradient(x: Tree) -> Tree:
@@ -217,8 +262,6 @@ def stop_gradient(x: Tree) -> Tree:
         if not isinstance(leaf, Tracer):
             return leaf
         constant = elementwise.stop_gradient(as_array(leaf))
-        if is_weak(leaf) and not isinstance(constant, Tracer):
-            return constant.item()  # It was a Python number, and as float64 it would widen float32.
-        return constant
+        return as_python_number(constant) if is_weak(leaf) else constant
 
     return tree_map(stop, x)

@@ -26,12 +26,28 @@ class GradientCheckError(MinigradError, AssertionError):
     """A derivative disagrees with finite differences."""
 
 
+class BatchMixingError(MinigradError, ValueError):
+    """A derivative for each example was asked for, but the examples depend on each other."""
+
+
+class CapturedValueError(MinigradError, TypeError, ValueError):
+    """A custom function reads a value that is being differentiated, and its rule does not answer for it."""
+
+
 class LostDerivativeError(MinigradError, TypeError):
     """A traced value was about to turn into a plain one."""
 
 
 class UndefinedDerivativeError(MinigradError, ValueError):
     """The function jumps at this point, as the eigenvectors of a repeated eigenvalue do."""
+
+
+class OpaqueRuleError(LostDerivativeError):
+    """A custom rule works on plain arrays only, and a transform handed it traced ones."""
+
+
+class NotLinearError(MinigradError, TypeError, ValueError):
+    """A custom rule, such as clipping, is not linear, so it cannot serve the other mode."""
 
 
 class UnsupportedError(MinigradError, TypeError):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minigrad.backends import HOST, HOST_TYPES, Array, backend_of
+from minigrad.core.scope import capturing
 from minigrad.core.tracer import Tracer, settle
 
 Rule = Callable[..., Any]
@@ -28,17 +29,26 @@ class Primitive:
     differentiable = False
 
     def __init__(
-        self, name: str, *, define: Rule | None = None, batch: Rule | None = None, multiple: bool = False
+        self,
+        name: str,
+        *,
+        define: Rule | None = None,
+        batch: Rule | None = None,
+        multiple: bool = False,
+        listed: bool = True,
     ) -> None:
         self.name = name
         self.define = define
         self.batch = batch
         self.multiple = multiple
         self._on_host = HOST.kernel(name, define)
-        PRIMITIVES[name] = self
+        if listed:  # The others run whatever function they are given, so no table could describe them.
+            PRIMITIVES[name] = self
 
     def __call__(self, *args: Array, **params: Any) -> Any:
         """The highest trace among the arguments takes the operation. With none, the backend runs it."""
+        if capturing:
+            args = tuple(map(settle, args))
         top = None
         on_host = True
         for arg in args:
@@ -46,14 +56,18 @@ class Primitive:
                 continue
             if not isinstance(arg, Tracer):
                 on_host = False
+            elif arg.owner.closed:
+                return self(*map(settle, args), **params)
             elif top is None or arg.owner.level > top.level:
                 top = arg.owner
         if top is None:
             run = self._on_host if on_host else backend_of(*args).kernel(self.name, self.define)
             return run(*args, **params)
-        if top.closed:
-            return self(*map(settle, args), **params)
         return top.process(self, args, params)
+
+    def recorded(self) -> "Primitive":
+        """The operation that stands for this one in a recorded program."""
+        return self
 
     def __repr__(self) -> str:
         return self.name

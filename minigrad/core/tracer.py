@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from minigrad.backends import Array, Backend, backend_of
 from minigrad.backends.metadata import DType, Shape
+from minigrad.core.scope import capturing, swapped
 from minigrad.errors import LostDerivativeError, MinigradError
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class Trace:
     """One running transform: an interpreter for the operations on its tracers."""
 
     differentiates = False
+    orders = 0
+    """How many derivatives may come to be taken through this trace."""
     may_peek = True
     """Whether the engine may take a shortcut that is valid only for the values at hand."""
 
@@ -70,10 +73,14 @@ class Tracer:
     owner: Trace
     value: Array
 
+    assignable = False
+    """True for a Variable, which asks the scopes by itself each time that it is read."""
     weak = False
     """True if it stands for a Python number, which must not widen float32."""
     views: list[Any] | None = None
     """Weak references to the tracers that NumPy would have put in the same memory."""
+    copied_from: Array = None
+    """The array whose memory NumPy would have read, if this stands for a view that we had to gather."""
 
     @property
     def shape(self) -> Shape:
@@ -91,10 +98,26 @@ class Tracer:
 
 
 def settle(value: Array) -> Array:
-    """`value` without the layers of traces that have closed."""
-    while isinstance(value, Tracer) and value.owner.closed:
+    """What `value` stands for here and now: without the layers of closed traces, and as the scopes see it."""
+    while isinstance(value, Tracer):
+        if capturing and not value.assignable and (other := swapped(value, value)) is not value:
+            return other
+        if not value.owner.closed:
+            break
         value = value.owner.release(value)
     return value
+
+
+def layers(*values: Array) -> list[Trace]:
+    """The open traces on these values. For a single value they are in order, from the outside in."""
+    found: dict[Trace, None] = {}
+    for value in values:
+        while isinstance(value, Tracer):
+            if value.owner.closed:
+                value = value.owner.release(value)
+            else:
+                found[value.owner], value = None, value.value
+    return list(found)
 
 
 def innermost(value: Array) -> Array:

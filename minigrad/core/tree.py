@@ -50,10 +50,15 @@ class Structure:
             return [f".{key}" for key in self.keys]
         return [f"[{key!r}]" for key in self.keys]
 
-    def leaves_of(self, tree: Tree, name: str) -> list[Any]:
-        """What `tree` holds in the places of our leaves. Dicts match by key, and a list matches a tuple."""
+    def leaves_of(self, tree: Tree, name: str, or_none: bool = False) -> list[Any]:
+        """What `tree` holds in the places of our leaves. Dicts match by key, and a list matches a tuple.
+
+        With `or_none`, a `None` may stand for a whole branch.
+        """
         if self.is_leaf:
             return [tree]
+        if or_none and tree is None:
+            return [None] * len(self.paths())
         other = flatten(tree)[1]
         if other._family() != self._family():
             raise ArgumentError(
@@ -62,7 +67,9 @@ class Structure:
             )
         parts = [tree[key] for key in self.keys] if isinstance(tree, dict) else tree or ()
         branches = zip(self._steps(), self.children, parts, strict=True)
-        return [leaf for step, child, part in branches for leaf in child.leaves_of(part, name + step)]
+        return [
+            leaf for step, child, part in branches for leaf in child.leaves_of(part, name + step, or_none)
+        ]
 
     def _family(self) -> Any:
         if self.kind is None or self.kind is type(None):

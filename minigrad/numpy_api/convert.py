@@ -43,7 +43,7 @@ def is_weak(value: Any) -> bool:
     return type(value) in PYTHON_NUMBERS or (isinstance(value, Tracer) and value.weak)
 
 
-def _common_dtype(given: Sequence[Any], arrays: Sequence[Array]) -> DType:
+def common_dtype(given: Sequence[Any], arrays: Sequence[Array]) -> DType:
     pairs = zip(given, arrays, strict=True)
     return result_type(*[_PYTHON_STAND_IN[x.dtype.kind] if is_weak(value) else x.dtype for value, x in pairs])
 
@@ -53,7 +53,7 @@ def operands(*values: Any) -> list[Array]:
     found = [value if type(value) in PYTHON_NUMBERS else as_array(value) for value in values]
     if any(isinstance(x, Tracer) and x.weak for x in found):
         # The array under a weak tracer is float64, and the backend would take that at its word.
-        dtype = _common_dtype(found, [as_array(x) for x in found])
+        dtype = common_dtype(found, [as_array(x) for x in found])
         return [cast(x, dtype) if isinstance(x, Tracer) and x.weak else x for x in found]
     return found
 
@@ -61,7 +61,7 @@ def operands(*values: Any) -> list[Array]:
 def promote(*values: Any) -> list[Array]:
     """The values as arrays of one dtype. Host scalars join the device of the others."""
     arrays = [as_array(value) for value in values]
-    dtype = _common_dtype(values, arrays)
+    dtype = common_dtype(values, arrays)
     arrays = [cast(x, dtype) for x in arrays]
     if library(*arrays).on_host:
         return arrays

@@ -63,7 +63,7 @@ def call(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if name not in FUNCTIONS:
         raise UnsupportedError(
             f"minigrad has no derivative rule for {spelled(name)}. Write it with supported functions, "
-            "or apply it to mg.stop_gradient(x) if its result should count as a constant."
+            "give it a rule with mg.primitive, or apply it to mg.stop_gradient(x) if a constant is meant."
         )
     function, view = FUNCTIONS[name]
     if keywords:

@@ -34,6 +34,8 @@ class Equation:
     outputs: list[Var]
     line: Line
     """The user's line that caused it."""
+    called: str
+    """What the user called: `mean`, say, for a `sum` that is one step of `np.mean`."""
 
 
 @dataclass(eq=False)

@@ -1,15 +1,18 @@
 """Records a program by running a function on real values and writing down each primitive that it calls."""
 
+import sys
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 from minigrad.backends import Array
 from minigrad.core.constants import keep
 from minigrad.core.primitive import Primitive
 from minigrad.core.tracer import Trace, Tracer, snapshot
+from minigrad.numpy_api import registry
 from minigrad.numpy_api.traced import TracedArray
 from minigrad.program.program import Atom, Equation, Program, Var
-from minigrad.source import user_line
+from minigrad.source import is_users, user_line
 
 
 class RecordedTracer(TracedArray):
@@ -19,10 +22,24 @@ class RecordedTracer(TracedArray):
         self.variable = var
 
 
+def _called(op: Primitive, params: dict[str, Any]) -> str:
+    """The user's name for this step: the outermost NumPy function or layer that is running, or else `op`'s."""
+    name = getattr(params.get("rule") or params.get("function"), "name", op.name)
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users(frame):
+        if frame.f_code is registry.call.__code__:
+            name = frame.f_locals["name"].removeprefix("scipy.special.")
+        elif frame.f_globals["__name__"] == "minigrad.nn":
+            name = frame.f_code.co_name
+        frame = frame.f_back
+    return name
+
+
 class RecordTrace(Trace):
     """Records the path that the given values take: Python's `if` and `while` see them, and leave no mark."""
 
     may_peek = False
+    orders = 1  # The program may be differentiated when it is replayed.
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,7 +61,9 @@ class RecordTrace(Trace):
         y = op(*[x.value if self.owns(x) else x for x in args], **params)
         results = [RecordedTracer(self, x, Var(x.shape, x.dtype)) for x in (y if op.multiple else [y])]
         inputs, outputs = [self.atom(x) for x in args], [x.variable for x in results]
-        self.equations.append(Equation(op, inputs, params, outputs, user_line()))
+        self.equations.append(
+            Equation(op.recorded(), inputs, params, outputs, user_line(), _called(op, params))
+        )
         if op.differentiable and any(isinstance(atom, Var) and atom in self._smooth for atom in inputs):
             self._smooth.update(outputs)
         return tuple(results) if op.multiple else results[0]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from minigrad.backends import HOST, Array
-from minigrad.core.tracer import Trace, Tracer, settle, snapshot
+from minigrad.core.tracer import Trace, Tracer, library, settle, snapshot
 from minigrad.core.tree import Structure, Tree, flatten, tree_map
-from minigrad.errors import ArgumentError, UnsupportedError
+from minigrad.errors import ArgumentError, DeviceError, UnsupportedError
 from minigrad.numpy_api.convert import as_array, as_float, beside
 from minigrad.ops.elementwise import cast
 from minigrad.ops.shape import zeros_like
@@ -22,14 +22,17 @@ class Flat(NamedTuple):
     """The leaves as they were given."""
 
 
-def flat(tree: Tree, name: str, to_float: bool = False) -> Flat:
+def flat(tree: Tree, name: str | list[str], to_float: bool = False) -> Flat:
+    """`name` is what an error calls the tree. A tuple of arguments may have a name for each."""
     leaves, structure = flatten(tree)
     arrays = []
     for n, leaf in enumerate(leaves):
         try:
             arrays.append(as_float(leaf) if to_float else as_array(leaf))
         except UnsupportedError as error:
-            raise UnsupportedError(f"In {structure.paths(name)[n]}: {error.args[0]}") from None
+            parts = [(structure, name)] if isinstance(name, str) else zip(structure.children, name)
+            paths = [path for part, root in parts for path in part.paths(root)]
+            raise UnsupportedError(f"In {paths[n]}: {error.args[0]}") from None
     return Flat(arrays, structure, leaves)
 
 
@@ -57,6 +60,11 @@ def matching(tree: Tree, like: Flat, name: str, of: str) -> list[Array | None]:
                 f"{like.structure.paths(name)[n]} has shape {d.shape}, but {of} has shape {x.shape}. "
                 "Give one number for each entry: nothing is broadcast or summed to fit."
             )
+        if x.shape and library(d) is not library(x):
+            raise DeviceError(
+                f'{like.structure.paths(name)[n]} is on "{library(d).name}", but {of} is on '
+                f'"{library(x).name}". Move one of them with mg.to_device.'
+            )
         found.append(snapshot(cast(d, x.dtype)))
     return found
 
@@ -69,6 +77,10 @@ def unwrapped(trace: Trace, tree: Tree) -> Tree:
         return snapshot(leaf.value) if trace.owns(leaf) else leaf
 
     return tree_map(unwrap, tree)
+
+
+def or_zeros(found: Sequence[Array | None], like: Sequence[Array]) -> list[Array]:
+    return [zeros_like(x) if d is None else d for d, x in zip(found, like, strict=True)]
 
 
 def fresh(results: Iterable[Array | None], like: Sequence[Array]) -> list[Array]:

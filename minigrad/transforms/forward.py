@@ -31,6 +31,7 @@ class ForwardTracer(TracedArray):
 
 class ForwardTrace(Trace):
     differentiates = True
+    orders = 1
 
     def new(self, value: Array, tangent: Derivative | None) -> Array:
         if tangent is None or value.dtype.kind != "f":
@@ -39,7 +40,7 @@ class ForwardTrace(Trace):
         if found.dtype != value.dtype:
             tangent = selection.cast(tangent, value.dtype)
         if found.shape != value.shape:
-            tangent = selection.broadcast(tangent, value.shape)
+            tangent = selection.broadcast(tangent, value)
         return ForwardTracer(self, value, tangent)
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
@@ -48,10 +49,11 @@ class ForwardTrace(Trace):
         if not op.differentiable:
             return y
         tangents = [x.tangent if self.owns(x) else None for x in args]
-        with quietly():
-            tangent = PUSHFORWARDS[type(op)](op, tangents, y, values, params)
+        pushforward = PUSHFORWARDS[type(op)]
         if nans.watchers:
-            nans.watch_forward_mode(op, values, y, tangents, tangent)
+            pushforward = nans.watch_forward_mode(pushforward)
+        with quietly():
+            tangent = pushforward(op, tangents, y, values, params)
         return tuple(map(self.new, y, tangent)) if op.multiple else self.new(y, tangent)
 
 
@@ -59,7 +61,7 @@ def _elementwise(op: Elementwise, tangents: Tangents, y: Array, args: list[Array
     own = [n for n, tangent in enumerate(tangents) if tangent is not None]
     pairs = [(tangents[n], partial) for n in own if (partial := op.partials[n]) is not None]
     terms = [scale(tangent, partial.rule(*reads(partial, own, y, args))) for tangent, partial in pairs]
-    return reduce(selection.add, [selection.broadcast(term, y.shape) for term in terms])
+    return reduce(selection.add, [selection.broadcast(term, y) for term in terms])
 
 
 def _linear(op: Linear, tangents: Tangents, y: Array, args: list[Array], params: Any) -> Derivative:

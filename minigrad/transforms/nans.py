@@ -21,10 +21,11 @@ watchers: list[int] = []
 
 @contextmanager
 def debug_nans() -> Iterator[None]:
-    """Inside this block, a function being differentiated raises at the first NaN that it makes.
+    """Inside this block, a function being differentiated or mapped raises at the first NaN that it makes.
 
     The error names the operation and your line, and says whether the value or the derivative went wrong.
-    A NaN that was in the data already, and is only passed on, does not count.
+    A NaN that was in the data already, and is only passed on, does not count. One that `np.where` would
+    drop later does, except in the backward pass, which knows by then what was selected.
 
     >>> import numpy as np, minigrad as mg
     >>> with mg.debug_nans():
@@ -39,6 +40,29 @@ def debug_nans() -> Iterator[None]:
         watchers.remove(threading.get_ident())
 
 
+class _Now(threading.local):
+    rule: tuple[str, Line] | None = None
+    """The user's operation whose derivative rule is running, and its line."""
+    last_line: Line | None = None
+
+
+_now = _Now()
+
+
+@contextmanager
+def _running_rule(name: str, line: Line) -> Iterator[None]:
+    """A rule may make NaNs in entries that it then drops. So only its result is judged, not its steps."""
+    before, _now.rule, _now.last_line = _now.rule, (name, line), line
+    try:
+        yield
+    finally:
+        _now.rule = before
+
+
+def _is_watching() -> bool:
+    return threading.get_ident() in watchers
+
+
 def _numbers(values: Any) -> list[Array]:
     """The float arrays in a value, a derivative, or a list of them."""
     if type(values) is Piece:
@@ -51,57 +75,113 @@ def _numbers(values: Any) -> list[Array]:
     return [values] if is_float else []
 
 
+def _has_nan(values: Any) -> bool:
+    """Whether there is a NaN in these, or in the tangents that they carry for an outer forward mode."""
+    return any(
+        _has_nan([x.value, vars(x).get("tangent")]) if isinstance(x, Tracer) else isnan(x).any()
+        for x in _numbers(values)
+    )
+
+
 def _made_nan(op: Primitive, given: Any, made: Any) -> bool:
-    new = [mask for mask in map(isnan, _numbers(made)) if innermost(mask).any()]
-    old = [isnan(x) for x in _numbers(given)] if new else []
-    if old and isinstance(op, Elementwise):  # Here a NaN in one entry is no excuse for a NaN in another.
-        excused = reduce(logical_or, old)
-        return any(innermost(logical_and(mask, logical_not(excused))).any() for mask in new)
-    return bool(new) and not any(innermost(mask).any() for mask in old)
+    if not _has_nan(made):
+        return False
+    if not _has_nan(given):
+        return True
+    if not isinstance(op, Elementwise):
+        return False
+    # Here a NaN in one entry is no excuse for a NaN in another.
+    innocent = logical_not(reduce(logical_or, map(isnan, _numbers(given))))
+    return any(innermost(logical_and(isnan(x), innocent)).any() for x in _numbers(made))
 
 
 def watch_value(op: Primitive, args: Sequence[Array], y: Any) -> None:
-    if threading.get_ident() in watchers and _made_nan(op, args, y):
+    if _is_watching() and _now.rule is None and _made_nan(op, args, y):
         raise NaNError(
             f"`{op.name}` made a NaN in the forward pass, from {_show(args)}. "
             "Keep its operands inside its domain."
         )
 
 
-def _refuse_derivative(op: Primitive, args: Sequence[Array], where: str, line: Line) -> None:
+def _refuse_derivative(name: str, args: Sequence[Array], where: str, line: Line) -> None:
     raise NaNError(
-        f"The derivative of `{op.name}` made a NaN in {where}, at {_show(args)}. "
+        f"The derivative of `{name}` made a NaN in {where}, at {_show(args)}. "
         "The usual cause is an infinite slope times a zero. "
-        "Move away from that point, or leave it out with np.where.",
+        "Move away from that point, or keep it out of the operands with np.where.",
         line,
     )
 
 
-def watch_forward_mode(op: Primitive, args: Sequence[Array], y: Any, tangents: Any, tangent: Any) -> None:
-    watch_value(op, args, y)
-    if threading.get_ident() in watchers and _made_nan(op, [args, tangents], tangent):
-        _refuse_derivative(op, args, "forward mode", user_line())
+def watch_forward_mode(pushforward: Callable[..., Any]) -> Callable[..., Any]:
+    """`pushforward`, made to check the value and the tangent."""
+
+    def checked(op: Primitive, tangents: Any, y: Any, args: Sequence[Array], params: Any) -> Any:
+        watch_value(op, args, y)
+        with _running_rule(op.name, line := user_line()):
+            tangent = pushforward(op, tangents, y, args, params)
+            if _made_nan(op, [args, tangents], tangent):
+                _refuse_derivative(op.name, args, "forward mode", line)
+        return tangent
+
+    return checked if _is_watching() and _now.rule is None else pushforward
 
 
 def watch_both_ways(op: Primitive, args: Sequence[Array], y: Any, pullback: Callable[[Any], Any]) -> Any:
     """Check the value now, and return a pullback that will check its cotangents."""
-    if threading.get_ident() not in watchers:
+    if not _is_watching():
         return pullback
     watch_value(op, args, y)
-    line = user_line()
+    name, line = _now.rule or (op.name, user_line())  # A step of a rule counts as the user's operation.
 
     def checked(upstream: Any) -> Any:
-        cotangents = pullback(upstream)
-        if _made_nan(op, [args, upstream], cotangents):
-            _refuse_derivative(op, args, "the backward pass", line)
+        with _running_rule(name, line):
+            cotangents = pullback(upstream)
+            if _made_nan(op, [args, upstream], cotangents):
+                _refuse_derivative(name, args, "the backward pass", line)
         return cotangents
 
-    return checked
+    return checked if _now.rule is None else _within_rule(checked, pullback)
+
+
+def _within_rule(checked: Callable[[Any], Any], pullback: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A rule's steps are checked when a higher derivative walks them, not when the rule itself does."""
+    return lambda upstream: checked(upstream) if _now.rule is None else pullback(upstream)
+
+
+class WatchedSums:
+    """The backward pass's running totals, checked for infinities of both signs that meet."""
+
+    def __init__(self, sums: Any) -> None:
+        self._sums = sums
+        self._lines: dict[int, Line] = {}  # For each node, the use that it last got a cotangent from.
+        self._excused: set[int] = set()
+        self._active = _is_watching() and _now.rule is None
+        _now.last_line = None
+
+    def add(self, n: int, d: Any) -> None:
+        self._lines[n] = line = _now.last_line or user_line()
+        with _running_rule("add", line):
+            if _has_nan(d):
+                self._excused.add(n)
+            self._sums.add(n, d)
+
+    def take(self, n: int) -> Any:
+        if n not in self._lines:
+            return None
+        with _running_rule("add", self._lines[n]):
+            total = self._sums.take(n)
+            if self._active and n not in self._excused and _has_nan(total):
+                raise NaNError(
+                    "A sum of derivatives made a NaN in the backward pass: a value was used more than once, "
+                    "and infinite slopes of both signs met. Move away from that point.",
+                    self._lines[n],
+                )
+        return total
 
 
 def _show(args: Sequence[Array]) -> str:
     def show(x: Array) -> str:
-        x = innermost(x) if isinstance(x, Tracer) else x
+        x = innermost(x)
         if getattr(x, "size", 1) <= 4:
             return str(x)
         xp = backend_of(x)

@@ -78,7 +78,7 @@ def reduction(op: Reduction, wanted: list[int], y: Array, args: list[Array], par
     (x,), axis, keepdims = args, params["axis"], params["keepdims"]
 
     def pullback(upstream: Derivative) -> list[Derivative]:
-        spread = selection.broadcast(upstream if keepdims else selection.expand(upstream, axis), x.shape)
+        spread = selection.broadcast(upstream if keepdims else selection.expand(upstream, axis), x)
         return [scale(spread, op.partial(keep_axes(y, axis, keepdims), x, axis))]
 
     return pullback

@@ -32,6 +32,7 @@ class ReverseTracer(TracedArray):
 
 class ReverseTrace(Trace):
     differentiates = True
+    orders = 1
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,7 +77,9 @@ class ReverseTrace(Trace):
         With `masks`, the results may be `Selected`.
         """
         nodes = self.nodes
-        sums = _Sums(nodes, masks)
+        sums: Any = _Sums(nodes, masks)
+        if nans.watchers:
+            sums = nans.WatchedSums(sums)
         found: dict[int, Derivative] = dict.fromkeys(wanted)
         with quietly():
             for n, upstream in seeds:

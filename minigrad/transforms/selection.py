@@ -15,6 +15,7 @@ from minigrad.backends.metadata import BOOL, DType, Shape
 from minigrad.core.primitive import Contraction, General
 from minigrad.core.sparse import Piece, Selected
 from minigrad.core.tracer import Tracer, library, peek, surely_all
+from minigrad.numpy_api.convert import beside
 from minigrad.ops import elementwise as ops
 from minigrad.ops.contract import terms
 from minigrad.ops.index import embed, scatter_add
@@ -44,7 +45,9 @@ def value_of(d: Derivative) -> Array:
 
 def full_mask(d: Derivative) -> Array:
     value = value_of(d)
-    return broadcast_to(d.mask if type(d) is Selected else filled(True, (), BOOL, value), value.shape)
+    return broadcast_to(
+        beside(d.mask, value) if type(d) is Selected else filled(True, (), BOOL, value), value.shape
+    )
 
 
 def scale(d: Derivative, factor: Array) -> Derivative:
@@ -73,10 +76,13 @@ def cast(d: Derivative, dtype: DType) -> Derivative:
     return Selected(ops.cast(d.value, dtype), d.mask, d.clean) if type(d) is Selected else ops.cast(d, dtype)
 
 
-def broadcast(d: Derivative, shape: Shape) -> Derivative:
-    if type(d) is not Selected:
-        return broadcast_to(d, shape)
-    return Selected(broadcast_to(d.value, shape), d.mask, d.clean)
+def broadcast(d: Derivative, like: Array) -> Derivative:
+    """`d` with the shape of `like`. The tangent of a Python number joins the device of `like` first."""
+    value = value_of(d)
+    if value.shape == like.shape:
+        return d
+    value = broadcast_to(beside(value, like), like.shape)
+    return Selected(value, d.mask, d.clean) if type(d) is Selected else value
 
 
 def sum_over(d: Derivative, axis: Axes, keepdims: bool) -> Derivative:

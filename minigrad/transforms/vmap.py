@@ -4,21 +4,28 @@ A tracer here hides the leading axis of its value. Each operation puts that axis
 """
 
 import operator
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from minigrad.backends import PYTHON_NUMBERS, Array
-from minigrad.backends.metadata import Shape
+from minigrad.backends.metadata import Shape, broadcast_shapes
 from minigrad.core.primitive import Elementwise, Primitive
-from minigrad.core.tracer import Trace, Tracer, snapshot
+from minigrad.core.tracer import Trace, Tracer, layers, snapshot
 from minigrad.core.tree import Tree, flatten
 from minigrad.errors import ArgumentError, ExpiredValueError, LostDerivativeError
+from minigrad.numpy_api.convert import beside
 from minigrad.numpy_api.traced import TracedArray
 from minigrad.ops.index import all_batched
 from minigrad.ops.shape import broadcast_to, concatenate, move_axes, with_rank
 from minigrad.source import name_of
+from minigrad.transforms import nans
 from minigrad.transforms.boundary import flat
 from minigrad.transforms.wrapping import argument_names, named_after
+
+BATCHERS: dict[type, Callable[..., Any]] = {}
+"""For the kinds of primitive that hold a function, and so have to map that function."""
 
 
 class MappedTracer(TracedArray):
@@ -38,22 +45,43 @@ class MapTrace(Trace):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.size = size
+        self._successors: dict[int, MapTrace] = {}  # By thread.
+
+    @contextmanager
+    def succeeded_by(self, other: "MapTrace") -> Iterator[None]:
+        """Within the block, our escaped tracers count as `other`'s: the same examples are being mapped again."""
+        thread = threading.get_ident()
+        before = self._successors.get(thread)
+        try:
+            self._successors[thread] = other
+            yield
+        finally:
+            del self._successors[thread]
+            if before is not None:
+                self._successors[thread] = before
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
         batched = [self.owns(x) for x in args]
         values = [x.value if has else x for x, has in zip(args, batched, strict=True)]
-        if op.batch is not None:
+        if type(op) in BATCHERS:
+            y = BATCHERS[type(op)](self, op, values, batched, params)
+        elif op.batch is not None:
             y = op.batch(values, batched, **params)
         elif isinstance(op, Elementwise):
             # Broadcasting lines axes up from the right, so ranks are padded to keep the batch axis in front.
             rank = 1 + max(x.ndim for x in args if type(x) not in PYTHON_NUMBERS)
-            y = op(
-                *[with_rank(x, rank, at=1) if has else x for x, has in zip(values, batched, strict=True)],
-                **params,
-            )
+            padded = [with_rank(x, rank, at=1) if has else x for x, has in zip(values, batched, strict=True)]
+            try:
+                y = op(*padded, **params)
+            except ValueError:  # Report the shapes of one example, which are all that the user sees.
+                broadcast_shapes(*[x.shape for x in args if type(x) not in PYTHON_NUMBERS])
+                raise
         else:
             y = op(*all_batched(values, batched), **self._shifted(params))
-        return tuple(MappedTracer(self, x) for x in y) if op.multiple else MappedTracer(self, y)
+        y = tuple(MappedTracer(self, x) for x in y) if op.multiple else MappedTracer(self, y)
+        if nans.watchers:
+            nans.watch_value(op, args, y)
+        return y
 
     def _shifted(self, params: dict[str, Any]) -> dict[str, Any]:
         params = dict(params)
@@ -71,7 +99,7 @@ class MapTrace(Trace):
     def reveal(self, tracer: Tracer, use: str) -> NoReturn:
         raise LostDerivativeError(
             f"Under vmap this value differs from example to example, so Python cannot use it for {use}. "
-            "Choose with np.where, and index a plain array with mg.at(a)[i].get()."
+            "Use np.where, mg.cond or mg.while_loop, and index a plain array with mg.at(a)[i].get()."
         )
 
     def surrender(self, tracer: Tracer, use: str, advice: str) -> NoReturn:
@@ -80,17 +108,24 @@ class MapTrace(Trace):
             f"(by {use}). In place of\n{advice}"
         )
 
-    def release(self, tracer: Tracer) -> NoReturn:
+    def release(self, tracer: Tracer) -> Array:
+        if successor := self._successors.get(threading.get_ident()):
+            return MappedTracer(successor, tracer.value)
         raise ExpiredValueError(
             "This value escaped from vmap, where it stood for one example at a time. Outside, it stands for "
             "nothing. Return it from the mapped function in place of storing it."
         )
 
 
+def is_mapped(x: Array) -> bool:
+    """Whether `x` may differ from example to example."""
+    return any(isinstance(trace, MapTrace) for trace in layers(x))
+
+
 def map_leading(f: Callable[..., Sequence[Array]], *arrays: Array) -> list[Array]:
     """`vmap` in its plainest form: axis 0 of each array in, and axis 0 of each result in a list out."""
     with MapTrace(arrays[0].shape[0]) as trace:
-        return [trace.unwrap(y) for y in f(*[MappedTracer(trace, x) for x in arrays])]
+        return [trace.unwrap(beside(y, arrays[0])) for y in f(*[MappedTracer(trace, x) for x in arrays])]
 
 
 def vmap(
@@ -131,7 +166,9 @@ def vmap(
                         "Give it an axis."
                     )
                 pairs = zip(outputs.arrays, axes, strict=True)
-                return [y if axis is None else trace.unwrap(y) for y, axis in pairs], outputs.structure, axes
+                home = next(iter(arrays.values()))
+                ys = [y if axis is None else trace.unwrap(beside(y, home)) for y, axis in pairs]
+                return ys, outputs.structure, axes
 
         if chunk_size is None or size <= chunk_size:
             ys, result_structure, axes = run(moved, size)

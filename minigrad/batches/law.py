@@ -1,0 +1,137 @@
+"""Derivatives under the shape law.
+
+If an output carries the batch index: B + the output's true axes + the input's true axes.
+If not: the output's axes + the input's axes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigrad.backends import HOST, Array
+from minigrad.batches.batch import Recording, Relayed, without_marks
+from minigrad.batches.follow import Flow
+from minigrad.batches.one_example import NeedsWholeBatchError, OneExample
+from minigrad.batches.routes import Place
+from minigrad.batches.rules import check_custom_rules
+from minigrad.core.tree import Tree, flatten
+from minigrad.ops.index import gather
+from minigrad.ops.shape import move_axes, squeeze
+from minigrad.transforms.arguments import Argnums, Chosen
+from minigrad.transforms.boundary import flat, fresh
+from minigrad.transforms.jacobians import jacobian_blocks, reverse_blocks
+from minigrad.transforms.linearize import Reverse
+from minigrad.transforms.vmap import MapTrace
+
+
+class BatchedRun:
+    """One run of `f` on marked arguments, ready to give derivatives by the chosen ones."""
+
+    def __init__(
+        self,
+        f: Callable[..., Tree],
+        argnums: Argnums,
+        args: Sequence[Tree],
+        keywords: dict[str, Any],
+        has_aux: bool = False,
+    ) -> None:
+        self.relayed = any(isinstance(leaf, Relayed) for leaf in flatten(args)[0])
+        args, axes = without_marks(f, args)
+        chosen = Chosen(f, argnums, args)
+        numbers = chosen.leaf_numbers()
+
+        def call(*given: Tree) -> Tree:
+            return f(*given, **keywords)
+
+        call._takes_batches = getattr(f, "_takes_batches", False)  # type: ignore[attr-defined]
+
+        def recorded(tree: Tree) -> Tree:
+            self.recording = Recording(call, chosen.replaced(tree), axes, set(numbers), has_aux)
+            return self.recording.result, self.recording.aux
+
+        # Reverse mode runs underneath the recording, so an ordinary gradient needs no second run.
+        self.inputs = chosen.inputs()
+        self.reverse = Reverse(recorded, self.inputs, has_aux=True)
+        self.outputs, self.aux = self.reverse.outputs, self.reverse.aux
+        self.input_axes = [axes[n] for n in numbers]
+        self.output_axes = self.recording.output_axes()
+        self._chosen = [self.recording.variables[n] for n in numbers]
+
+    @property
+    def flow(self) -> Flow:
+        return self.recording.flow
+
+    def marked(self, x: Array, axis: int | None) -> Any:
+        """A result, with its batch axis marked if an outer transform is waiting to hear it."""
+        return Relayed(x, axis) if self.relayed and axis is not None else x
+
+    def derivatives(self, mode: str) -> list[Tree]:
+        """For each output, the tree of its derivatives by the chosen inputs."""
+        each = [n for n, axis in enumerate(self.output_axes) if axis is not None]
+        rows = dict(zip(each, self._per_example(each, mode))) if each and self._chosen else {}
+        trees = []
+        for n, y in enumerate(self.outputs.arrays):
+            if n in rows:
+                axes: list[int | None] = [0] * len(self._chosen)
+            else:
+                rows[n] = self._ordinary(n, mode)
+                axes = [None if axis is None else y.ndim + axis for axis in self.input_axes]
+            trees.append(self.inputs.structure.build(map(self.marked, fresh(rows[n], rows[n]), axes)))
+        return trees
+
+    def _program_inputs(self, chosen: Sequence[Array]) -> dict[Any, Array]:
+        inputs = {var: self.flow.values[var] for var in self.recording.program.inputs}
+        return inputs | dict(zip(self._chosen, chosen))
+
+    def _ordinary(self, n: int, mode: str) -> list[Array]:
+        """Every derivative of output `n`, with no regard to the batch."""
+        y = self.outputs.arrays[n]
+        if mode == "reverse" or (mode == "auto" and y.size <= sum(x.size for x in self.inputs.arrays)):
+            return reverse_blocks(self.reverse, self.inputs.arrays, [n])[0]
+
+        def replay(chosen: list[Array]) -> Array:
+            return self.recording.program(*self._program_inputs(chosen).values())[n]
+
+        return jacobian_blocks(replay, flat(self.inputs.arrays, "the arguments"), mode)[1][0]
+
+    def _per_example(self, outputs: list[int], mode: str) -> list[list[Array]]:
+        check_custom_rules(self.recording.program, self.flow)
+        try:
+            return self._by_rewriting(outputs, mode)
+        except NeedsWholeBatchError:
+            return [self._from_full_jacobian(n) for n in outputs]
+
+    def _by_rewriting(self, outputs: list[int], mode: str) -> list[list[Array]]:
+        program, flow = self.recording.program, self.flow
+        places = [(program.outputs[n], Place(self.output_axes[n] or 0)) for n in outputs]
+        with MapTrace(flow.size) as trace:
+            example = OneExample(program, flow, places, trace)
+            whole = self._program_inputs(self.inputs.arrays)
+            parts = {var: example.part(x, flow.place(var)) for var, x in whole.items()}
+
+            def true_axes_only(chosen: list[Array]) -> list[Array]:
+                ys = example(parts | dict(zip(self._chosen, chosen)))
+                return [squeeze(y, axis=(place.axis,)) for y, (_, place) in zip(ys, places)]
+
+            inputs = flat([parts[var] for var in self._chosen], "the arguments")
+            ys, blocks = jacobian_blocks(true_axes_only, inputs, mode)
+            return [
+                [
+                    trace.unwrap(block if axis is None else squeeze(block, axis=(y.ndim + axis,)))
+                    for block, axis in zip(row, self.input_axes)
+                ]
+                for y, row in zip(ys.arrays, blocks)
+            ]
+
+    def _from_full_jacobian(self, n: int) -> list[Array]:
+        """The slow and sure way, with a B by B block, for custom functions that must see the whole batch."""
+        own, examples, rank = (
+            self.output_axes[n] or 0,
+            HOST.arange(self.flow.size),
+            self.outputs.arrays[n].ndim,
+        )
+        return [
+            move_axes(block, [own], [0])
+            if axis is None
+            else gather(move_axes(block, [own, rank + axis], [0, 1]), examples, examples)
+            for block, axis in zip(self._ordinary(n, "reverse"), self.input_axes)
+        ]

@@ -1,0 +1,216 @@
+"""How one index travels through one equation: which axis of each operand becomes which axis of the result.
+
+Only the operation and its parameters decide. That two axes have the same size never means anything.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from minigrad.backends import HOST, Array, backend_of
+from minigrad.backends.metadata import Shape
+from minigrad.core.primitive import Contraction, Elementwise, General
+from minigrad.ops.contract import terms
+from minigrad.program.program import Atom, Equation
+from minigrad.transforms.opaque import opaque
+
+
+class Place(NamedTuple):
+    """Where the batch index is. A reshape may fold it into an axis of size `outer` · B · `inner`."""
+
+    axis: int
+    outer: int = 1
+    inner: int = 1
+
+    @property
+    def width(self) -> int:
+        """How many positions along the axis belong to one example."""
+        return self.outer * self.inner
+
+
+class Route(NamedTuple):
+    """The batch index's place in each operand and each result. `None`: all examples share that operand."""
+
+    inputs: Sequence[Place | None]
+    outputs: Sequence[Place | None]
+    own_rows: tuple[int, Place] | None = None
+    """An operand that, like `np.arange(B)`, points each example to its own part of an array; and that part."""
+
+
+Link = tuple[Sequence[int | None], Sequence[int | None]]
+"""An index that the operation leaves independent, as its axis in each operand and in each result."""
+
+
+def shape_of(atom: Atom) -> Shape:
+    return getattr(atom, "shape", ())
+
+
+def _aligned(shape: Shape, onto: Shape, axis: int) -> int | None:
+    """The axis of `shape` that broadcasting lines up with `axis` of `onto`, unless it has to be stretched."""
+    own = axis - len(onto) + len(shape)
+    return own if own >= 0 and shape[own] == onto[axis] else None
+
+
+def _through_key(key: tuple[Any, ...], shape: Shape) -> dict[int, int]:
+    """For each axis that `x[key]` takes whole and in order, the axis that it becomes."""
+    found, read, made = {}, 0, 0
+    for item in (*key, *[slice(None)] * (len(shape) - sum(item is not None for item in key))):
+        if type(item) is slice and item.indices(shape[read]) == (0, shape[read], 1):
+            found[read] = made
+        read, made = read + (item is not None), made + (type(item) is not int)
+    return found
+
+
+def links(equation: Equation) -> list[Link]:
+    """The indices along which this equation treats each position by itself."""
+    op, params = equation.op, equation.params
+    shapes, result = [shape_of(atom) for atom in equation.inputs], equation.outputs[0].shape
+    results = len(equation.outputs)
+    independent = params["function"].independent if op is opaque else None
+    if isinstance(op, Elementwise) or op.name == "broadcast_to" or independent == "entries":
+        return [([_aligned(s, result, n) for s in shapes], [n] * results) for n in range(len(result))]
+    if independent == "rows":
+        rows = result[:1]
+        return [([0 if s[:1] == rows else None for s in shapes], [0] * results)] if rows else []
+    if isinstance(op, Contraction):
+        *operands, letters = terms(params["spec"])
+        return [([t.index(c) if c in t else None for t in operands], [n]) for n, c in enumerate(letters)]
+    if isinstance(op, General) and op.core:
+        return [([n] * len(shapes), [n] * results) for n in range(len(shapes[0]) - op.core[0][0])]
+    if op.name == "transpose":
+        return [([axis], [n]) for n, axis in enumerate(params["axes"])]
+    if op.name == "index":
+        return [([read], [made]) for read, made in _through_key(params["key"], shapes[0]).items()]
+    if op.name == "embed":
+        maps = [_through_key(key, result) for key in params["keys"]]
+        return [([m[n] for m in maps], [n]) for n in range(len(result)) if all(n in m for m in maps)]
+    if op.name in _INDEXED:
+        return _indexed_links(equation)
+    if "axis" in params:
+        along = params["axis"] if isinstance(params["axis"], tuple) else (params["axis"],)
+        before, after = len(shapes[0]), len(result)
+        others = [n for n in range(max(before, after)) if n not in along]
+        pairs = zip(others if before >= after else range(before), others if after >= before else range(after))
+        return [([read] * len(shapes), [made] * results) for read, made in pairs]
+    return []
+
+
+_INDEXED = ("gather", "scatter_add", "last_write")
+
+
+class _Indexing(NamedTuple):
+    """A gather, a scatter or a `last_write`, in common terms: `table[indices]` has the shape of the picks."""
+
+    table: Shape
+    indices: list[Atom]
+    grid: Shape
+    """The shape that the index arrays broadcast to."""
+
+
+def _indexing(equation: Equation) -> _Indexing:
+    indices = equation.inputs[equation.op.name != "last_write" :]
+    grid = HOST.broadcast_shapes(*map(shape_of, indices))
+    return _Indexing(equation.params.get("shape", shape_of(equation.inputs[0])), indices, grid)
+
+
+def _indexed_links(equation: Equation) -> list[Link]:
+    table, indices, grid = _indexing(equation)
+    if equation.op.name == "last_write":
+        return []
+    none = [None] * len(indices)
+    rest = [(len(indices) + n, len(grid) + n) for n in range(len(table) - len(indices))]
+    if equation.op.name == "scatter_add":
+        return [([pick, *none], [row]) for row, pick in rest]
+    found: list[Link] = [([row, *none], [pick]) for row, pick in rest]
+    return found + [
+        ([None, *[_aligned(shape_of(i), grid, n) for i in indices]], [n]) for n in range(len(grid))
+    ]
+
+
+def _along(link: Link, place: Place) -> Route:
+    inputs, outputs = ([None if n is None else place._replace(axis=n) for n in axes] for axes in link)
+    return Route(inputs, outputs)
+
+
+def _reshaped(before: Shape, place: Place, after: Shape, size: int) -> Place | None:
+    """Where the batch index lands: a reshape keeps the distance in memory from one example to the next."""
+    step = place.inner * prod(before[place.axis + 1 :])
+    if not step or not prod(after):  # An empty array has no distances. Only a leading batch axis is certain.
+        return place if place.axis == 0 and before[:1] == after[:1] else None
+    found = []
+    for axis, length in enumerate(after):
+        stride = prod(after[axis + 1 :])
+        if step % stride == 0 and length * stride % (step * size) == 0:
+            found.append(Place(axis, length * stride // (step * size), step // stride))
+    # Only a batch of one can fit in several places. An axis of its own comes first, and the same axis as before.
+    return min(found, key=lambda p: (p.width > 1, p.width == 1 and p.axis != place.axis), default=None)
+
+
+def _foldings(axis: int, length: int, size: int) -> Iterator[Place]:
+    width = length // size if length % size == 0 else 0
+    return (Place(axis, width // inner, inner) for inner in range(1, width + 1) if width % inner == 0)
+
+
+def _owners(positions: Array, place: Place, size: int) -> Array:
+    return positions // place.inner % size
+
+
+def _own_row_routes(
+    equation: Equation, known: Sequence[Place | None], size: int, value: Callable[[Atom], Array | None]
+) -> Iterator[Route]:
+    """Routes through indexing where each example stays in its own rows, as in `logp[np.arange(B), labels]`."""
+    table, indices, grid = _indexing(equation)
+    name, first = equation.op.name, len(equation.inputs) - len(indices)
+    rows_known = known[0] if name == "gather" else None
+    picks_known = [
+        p._replace(axis=p.axis + len(grid) - len(shape_of(i))) for p, i in zip(known[first:], indices) if p
+    ]
+    if name == "scatter_add" and known[0]:
+        picks_known = [known[0]]
+    for n, index in enumerate(indices):
+        positions = value(index)
+        if positions is None or (rows_known and rows_known.axis != n):
+            continue
+        for picks in picks_known[:1] or [
+            p for axis in range(len(grid)) for p in _foldings(axis, grid[axis], size)
+        ]:
+            axis = _aligned(shape_of(index), grid, picks.axis) if picks.axis < len(grid) else None
+            if axis is None:
+                continue
+            numbers = backend_of(positions).arange(grid[picks.axis])
+            expected = _owners(numbers, picks, size).reshape((-1,) + (1,) * (positions.ndim - axis - 1))
+            for rows in [rows_known] if rows_known else _foldings(n, table[n], size):
+                # Data that just happens to count 0, 1, 2, as labels may, is not the example's number.
+                if (
+                    not (known[first + n] and rows.width == 1)
+                    and (_owners(positions, rows, size) == expected).all()
+                ):
+                    axes = [_aligned(shape_of(i), grid, picks.axis) for i in indices]
+                    places = [None if a is None else picks._replace(axis=a) for a in axes]
+                    data, result = ([rows], picks) if name == "gather" else ([picks], rows)
+                    yield Route(data[:first] + places, [result if first else picks], (first + n, rows))
+
+
+def route_from(
+    equation: Equation, known: Sequence[Place | None], size: int, value: Callable[[Atom], Array | None]
+) -> Route | None:
+    """The route that agrees with every operand whose place is `known`. With none, examples interact."""
+    n, place = next((n, place) for n, place in enumerate(known) if place is not None)
+    if equation.op.name == "reshape":
+        after = _reshaped(shape_of(equation.inputs[0]), place, equation.outputs[0].shape, size)
+        return after and Route([place], [after])
+
+    def candidates() -> Iterator[Route]:
+        yield from (_along(link, place) for link in links(equation) if link[0][n] == place.axis)
+        if equation.op.name in _INDEXED:
+            yield from _own_row_routes(equation, known, size, value)
+
+    return next((r for r in candidates() if all(k in (None, p) for k, p in zip(known, r.inputs))), None)
+
+
+def route_to(equation: Equation, result: int, place: Place, size: int) -> Route | None:
+    """A route that ends at `place`: how to compute one example's part of a value that all examples share."""
+    if equation.op.name == "reshape":
+        before = _reshaped(equation.outputs[0].shape, place, shape_of(equation.inputs[0]), size)
+        return before and Route([before], [place])
+    return next((_along(link, place) for link in links(equation) if link[1][result] == place.axis), None)

@@ -1,0 +1,43 @@
+"""A custom function can mix examples in its rule even if its body does not. This follows the index there too."""
+
+from minigrad.backends import Array
+from minigrad.batches.batch import Recording
+from minigrad.batches.follow import Flow
+from minigrad.batches.routes import Place
+from minigrad.ops.elementwise import stop_gradient
+from minigrad.program.program import Equation, Program, Var
+from minigrad.transforms.attach import custom_call
+from minigrad.transforms.boundary import flat, or_zeros
+from minigrad.transforms.linearize import Reverse
+
+
+def check_custom_rules(program: Program, flow: Flow) -> None:
+    """Raise if a rule lets one example's upstream reach another example's argument."""
+    for equation in program.equations:
+        if equation.op is custom_call and equation in flow.routes:
+            _check(equation, flow)
+
+
+def _check(equation: Equation, flow: Flow) -> None:
+    count, places = len(equation.outputs), flow.routes[equation].inputs
+    values = [stop_gradient(flow.values[atom]) if isinstance(atom, Var) else atom for atom in equation.inputs]
+    batched = [n for n in range(count, len(values)) if places[n] and values[n].dtype.kind == "f"]
+    if not batched or any(place and place.width > 1 for place in places):
+        return
+
+    def call(chosen: list[Array]) -> list[Array]:
+        given = dict(zip(batched, chosen))
+        return list(custom_call(*[given.get(n, x) for n, x in enumerate(values)], **equation.params))
+
+    inputs = flat([values[n] for n in batched], "the arguments")
+    run = Reverse(call, inputs)
+
+    # Only the upstreams are recorded: it is their way through the rule that makes the Jacobian.
+    def pull(*upstreams: Array) -> list[Array]:
+        given = iter(upstreams)
+        return or_zeros(run.pull([next(given) if place else None for place in places[:count]]), inputs.arrays)
+
+    marked = [(y, place.axis) for y, place in zip(values[:count], places) if place]
+    recording = Recording(pull, tuple(y for y, _ in marked), [axis for _, axis in marked], ())
+    for atom, n in zip(recording.program.outputs, batched):
+        recording.flow.require_separate(atom, (places[n] or Place(0)).axis)

@@ -1,0 +1,65 @@
+"""Scopes: blocks of the user's code in which a value from outside is swapped for another as it is used.
+
+A Python function can read values that were never passed to it: Variables, and traced values that it closes
+over. A tape uses a scope to track each Variable that is read. Custom functions, `checkpoint` and control flow
+use one to find out what a function reads, and to run it again on other values.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+capturing: list["Scope"] = []
+"""The open scopes, of any thread, that swap traced values. While it is empty, dispatch has nothing to ask."""
+
+
+class _Open(threading.local):
+    scopes: tuple["Scope", ...] = ()
+
+
+_open = _Open()
+
+
+class Scope:
+    swaps_tracers = False
+    """If false, the scope is asked about Variables only."""
+
+    def swap(self, original: Any, value: Any) -> Any:
+        """What to use for `original`, given that the scopes around this one would use `value`."""
+        raise NotImplementedError
+
+    def open(self) -> None:
+        _open.scopes += (self,)
+        if self.swaps_tracers:
+            capturing.append(self)
+
+    def close(self) -> None:
+        _open.scopes = tuple(scope for scope in _open.scopes if scope is not self)
+        if self in capturing:
+            capturing.remove(self)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        try:
+            self.open()
+            yield
+        finally:
+            self.close()
+
+
+def open_scopes() -> tuple[Scope, ...]:
+    """This thread's scopes, outermost first."""
+    return _open.scopes
+
+
+def swapped(original: Any, value: Any, is_variable: bool = False) -> Any:
+    """What the open scopes, from the outermost inwards, make of `original`, whose own value is `value`."""
+    scopes, _open.scopes = _open.scopes, ()  # A scope's own work is not swapped.
+    try:
+        for scope in scopes:
+            if is_variable or scope.swaps_tracers:
+                value = scope.swap(original, value)
+        return value
+    finally:
+        _open.scopes = scopes

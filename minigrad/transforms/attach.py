@@ -1,0 +1,178 @@
+"""Gives finished results a derivative of our choosing. Custom gradients and `checkpoint` are built on this.
+
+The results are computed first, from constants. Then `attach` passes them through every transform as one
+operation, which leaves their values alone and answers each question about a derivative by calling a `Rule`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from minigrad.backends import Array
+from minigrad.backends.metadata import finfo, quietly
+from minigrad.core.constants import keep
+from minigrad.core.primitive import Primitive
+from minigrad.core.sparse import Selected
+from minigrad.core.tracer import Trace, innermost, is_differentiated, layers, settle, snapshot
+from minigrad.ops.elementwise import isfinite, stop_gradient, where
+from minigrad.ops.index import all_batched
+from minigrad.ops.reduce import reduce_max
+from minigrad.transforms import selection
+from minigrad.transforms.forward import PUSHFORWARDS
+from minigrad.transforms.pullbacks import Pullback
+from minigrad.transforms.reverse import PULLBACKS
+from minigrad.transforms.selection import Derivative
+from minigrad.transforms.vmap import BATCHERS, MappedTracer, MapTrace
+
+Arrays = Sequence[Array]
+Derivatives = Sequence[Derivative | None]
+
+
+class Rule:
+    """The derivative of one call. `ys` and `args` are its results and operands, as the asking transform has them."""
+
+    name: str
+
+    def pull(self, upstreams: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
+        """A cotangent for each operand. Here and below, `None` means zero."""
+        raise NotImplementedError
+
+    def push(self, tangents: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
+        """A tangent for each result."""
+        raise NotImplementedError
+
+    def again(self, args: Arrays) -> Arrays:
+        """The whole call once more, on other operands, for a program that is being replayed."""
+        raise NotImplementedError
+
+
+class _Attach(Primitive):
+    """`op(*results, *operands, rule=..., count=len(results))` gives the results."""
+
+    differentiable = True
+
+    def recorded(self) -> Primitive:
+        return custom_call
+
+
+class _CustomCall(Primitive):
+    """How `attach` stands in a program. A rule may hold values of its own run, so a replay makes a new one."""
+
+    differentiable = True
+
+    def __call__(self, *args: Array, **params: Any) -> Any:
+        return tuple(params["rule"].again(args[params["count"] :]))
+
+
+_attach = _Attach("custom", define=lambda xp, *args, rule, count: args[:count], multiple=True, listed=False)
+custom_call = _CustomCall("custom", define=_attach.define, multiple=True, listed=False)
+
+
+def attach(rule: Rule, ys: Arrays, args: Arrays) -> list[Array]:
+    """`ys`, which no derivative may be tracking yet, as a function of `args` with the derivative `rule`."""
+    if not layers(*ys, *args):
+        return list(ys)
+    # The rule keeps the results, so the caller gets copies.
+    return [snapshot(y) for y in _attach(*ys, *args, rule=rule, count=len(ys))]
+
+
+def constant(x: Array) -> Array:
+    """A private copy of `x` that no derivative tracks."""
+    return stop_gradient(x) if is_differentiated(x) else snapshot(x)
+
+
+def same_values(a: Array, b: Array) -> bool:
+    """Whether two runs gave the same result, up to the rounding that a change of summation order brings."""
+    if a.shape != b.shape:
+        return False
+    a, b = constant(a), constant(b)
+    with quietly():
+        same = (a == b) | ((a != a) & (b != b))
+        if a.dtype.kind == "f" and a.size and not innermost(same).all():
+            largest = reduce_max(where(isfinite(a), abs(a), 0), axis=tuple(range(a.ndim)), keepdims=False)
+            same = same | (abs(a - b) <= 1000 * float(finfo(a.dtype).eps) * largest)
+    return bool(innermost(same).all())
+
+
+@contextmanager
+def closed_for_now(traces: Sequence[Trace]) -> Iterator[None]:
+    """Within the block, the tracers of these traces act as the values beneath them."""
+    traces = [trace for trace in traces if not trace.closed]
+    try:
+        for trace in traces:
+            trace.closed = True
+        yield
+    finally:
+        for trace in traces:
+            trace.closed = False
+
+
+def _pullback(op: Primitive, wanted: list[int], ys: Arrays, values: list[Array], params: Any) -> Pullback:
+    rule, count = params["rule"], params["count"]
+    args = [x if n in wanted else keep(x) for n, x in enumerate(values[count:], start=count)]
+
+    def pullback(upstreams: Derivatives) -> Derivatives:
+        found = rule.pull(upstreams, [settle(y) for y in ys], [settle(x) for x in args])
+        return [found[n - count] for n in wanted]
+
+    return pullback
+
+
+def _pushforward(op: Primitive, tangents: Derivatives, ys: Arrays, values: list[Array], params: Any) -> Any:
+    return params["rule"].push(tangents[params["count"] :], ys, values[params["count"] :])
+
+
+class _Mapped(Rule):
+    """A rule written for one example, applied to all: `vmap` must batch the rule as well as the body."""
+
+    def __init__(self, rule: Rule, trace: MapTrace, batched: Sequence[bool]) -> None:
+        self.rule, self.trace, self.batched, self.name = rule, trace, batched, rule.name
+
+    @contextmanager
+    def _reopened(self) -> Iterator[tuple[MapTrace, Callable[..., list[Any]]]]:
+        # What the rule closes over belongs to the first vmap, which may be long over. A new one takes its place.
+        with MapTrace(self.trace.size) as trace, closed_for_now([self.trace]), self.trace.succeeded_by(trace):
+
+            def hide(x: Any) -> Any:
+                if type(x) is Selected:
+                    return Selected(hide(x.value), hide(selection.full_mask(x)), x.clean)
+                return None if x is None else MappedTracer(trace, x)
+
+            def hidden(values: Sequence[Any], batched: Sequence[bool] | None = None) -> list[Any]:
+                return [hide(x) if batched is None or batched[n] else x for n, x in enumerate(values)]
+
+            yield trace, hidden
+
+    def pull(self, upstreams: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
+        with self._reopened() as (trace, hidden):
+            found = _shown(trace, self.rule.pull(hidden(upstreams), hidden(ys), hidden(args, self.batched)))
+        # An operand that all examples shared gets the sum of their cotangents.
+        pairs = zip(found, self.batched)
+        return [d if has or d is None else selection.sum_over(d, (0,), keepdims=False) for d, has in pairs]
+
+    def push(self, tangents: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
+        with self._reopened() as (trace, hidden):
+            found = self.rule.push(hidden(tangents, self.batched), hidden(ys), hidden(args, self.batched))
+            return _shown(trace, found)
+
+    def again(self, args: Arrays) -> Arrays:
+        with self._reopened() as (trace, hidden):
+            return _shown(trace, self.rule.again(hidden(args, self.batched)))
+
+
+def _shown(trace: MapTrace, found: Derivatives) -> list[Any]:
+    def show(x: Any) -> Any:
+        if type(x) is Selected:
+            return Selected(show(x.value), show(selection.full_mask(x)), x.clean)
+        return None if x is None else trace.unwrap(settle(x))
+
+    return [show(x) for x in found]
+
+
+def _batch(trace: MapTrace, op: Primitive, values: list[Array], batched: list[bool], params: Any) -> Any:
+    count = params["count"]
+    ys = all_batched(values, batched)[:count]
+    return op(*ys, *values[count:], rule=_Mapped(params["rule"], trace, batched[count:]), count=count)
+
+
+PULLBACKS[_Attach], PUSHFORWARDS[_Attach], BATCHERS[_Attach] = _pullback, _pushforward, _batch

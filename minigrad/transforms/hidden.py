@@ -1,0 +1,85 @@
+"""Catches a custom rule that closes over values whose derivatives tracing cannot see.
+
+A bisection's result depends on its argument, but only through comparisons: traced, it looks constant. A rule that
+uses it is right at first order and silently wrong at second. No structure gives this away, so we move the
+arguments a little and watch whether the values move as their traced derivatives say.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from minigrad.backends import Array
+from minigrad.backends.metadata import finfo, quietly
+from minigrad.core.tracer import innermost, is_differentiated, library, settle, snapshot
+from minigrad.errors import MinigradError
+from minigrad.numpy_api.convert import as_array
+from minigrad.ops.elementwise import cast
+from minigrad.ops.shape import zeros_like
+from minigrad.transforms.attach import Arrays, constant
+from minigrad.transforms.boundary import flat, or_zeros
+from minigrad.transforms.closures import reachable
+from minigrad.transforms.linearize import forward
+
+_STEP = 2.0**-9
+"""Relative. Large, because a solver's tolerance or float32's rounding would drown a small one."""
+
+
+def _floats(rule: Callable[..., Any]) -> dict[str, Array]:
+    found = {path: settle(value) for path, value in reachable(rule)}
+    return {path: as_array(x) for path, x in found.items() if isinstance(x, float) or x.dtype.kind == "f"}
+
+
+def hides_a_term(run: Callable[..., Any], operands: Arrays, rule: Callable[..., Any], traced: bool) -> bool:
+    """Whether the body's results, and also something that `rule` holds, change in a way that tracing misses.
+
+    If the results are traced properly, a constant in the rule is one that the user chose with `stop_gradient`.
+    `run(operands, shown)` runs the body, and `traced` says whether it can run on traced values at all.
+    """
+    if not _floats(rule):
+        return False
+    point = [constant(x) for x in operands]
+    direction = [_direction(x) if is_differentiated(given) else None for x, given in zip(point, operands)]
+
+    def values(arrays: Arrays) -> dict[str, dict[Any, Array]]:
+        outputs, rule, _ = run(arrays, snapshot)
+        return {"results": dict(enumerate(outputs.arrays)), "closure": _floats(rule)}
+
+    def moved(steps: int) -> dict[str, dict[Any, Array]]:
+        return values([x if d is None else x + steps * _STEP * d for x, d in zip(point, direction)])
+
+    try:
+        with quietly():
+            slopes = {"results": {}, "closure": {}}
+            if traced:
+                outputs, tangents = forward(values, flat(point, "the arguments"), direction)
+                slopes = outputs.structure.build(or_zeros(tangents, outputs.arrays))
+            samples = [moved(steps) for steps in (-2, -1, 1, 2)]
+            return all(
+                any(
+                    _misses([sample[part].get(key) for sample in samples], slopes[part].get(key))
+                    for key in keys
+                )
+                for part, keys in samples[0].items()
+            )
+    except (MinigradError, ArithmeticError, ValueError, RuntimeError):
+        # The body does not run nearby, so nothing can be measured. Only a traced one keeps the benefit of the doubt.
+        return not traced
+
+
+def _direction(x: Array) -> Array:
+    xp = library(x)
+    uneven = cast(1 + xp.sin(xp.arange(1.0, x.size + 1) * 2.3).reshape(x.shape) / 2, x.dtype)
+    return uneven * (abs(x) + (x == 0))
+
+
+def _misses(samples: list[Array | None], slope: Array | None) -> bool:
+    """Whether some entry moves steadily across the four samples, at another rate than `slope`."""
+    if any(x is None or x.dtype.kind != "f" or x.shape != samples[0].shape for x in samples):  # type: ignore[union-attr]
+        return False
+    far_left, left, right, far_right = (constant(x) for x in samples)
+    rate = (right - left) / (2 * _STEP)
+    # A jump, a kink or noise makes the three intervals disagree, and then the rate proves nothing.
+    spread = abs((left - far_left) / _STEP - rate) + abs((far_right - right) / _STEP - rate)
+    error = abs(rate - (zeros_like(rate) if slope is None else constant(slope)))
+    rounding = 100 * float(finfo(rate.dtype).eps) * abs(right) / _STEP
+    return bool(innermost(error > 2 * spread + 0.01 * abs(rate) + rounding).any())

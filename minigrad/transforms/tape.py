@@ -1,0 +1,230 @@
+"""`mg.GradientTape`: reverse mode over a block of code, in place of a function."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from minigrad.backends import Array
+from minigrad.core.primitive import Primitive
+from minigrad.core.scope import Scope, open_scopes
+from minigrad.core.tracer import Trace, Tracer, settle, snapshot
+from minigrad.core.tree import Tree, flatten, tree_map
+from minigrad.errors import ArgumentError, SilentSumError
+from minigrad.numpy_api.convert import as_array, as_float
+from minigrad.transforms.boundary import Flat, fresh, matching, standing_for
+from minigrad.transforms.jacobians import reverse_blocks
+from minigrad.transforms.linearize import one_like
+from minigrad.transforms.reverse import PULLBACKS, ReverseTrace, ReverseTracer
+from minigrad.transforms.selection import Derivative
+from minigrad.transforms.variable import Variable
+from minigrad.transforms.vmap import MapTrace
+
+
+class _TapeTrace(ReverseTrace, Scope):
+    def __init__(self, persistent: bool) -> None:
+        super().__init__()
+        self.persistent = persistent
+        self.orders = 2 if persistent else 1
+        self.reads: dict[Variable, list[tuple[Array, int]]] = {}  # For each value it had: that, and its node.
+
+    def swap(self, original: Variable, value: Array) -> Array:
+        if self.closed:
+            return value
+        reads = self.reads.setdefault(original, [])
+        if not reads or reads[-1][0] is not original._stored:
+            reads.append((original._stored, self.new(value).node))
+        return ReverseTracer(self, value, reads[-1][1])
+
+    def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
+        first = len(self.nodes)
+        y = super().process(op, args, params)
+        if self.persistent and op.differentiable:
+            # Give the rule our own tracers to read, and not the values beneath. Then a backward pass inside the
+            # block is recorded like any other code. After the block they act as those values anyway.
+            wanted = [n for n, x in enumerate(args) if self.owns(x)]
+            operands = [x._twin() if n in wanted else x for n, x in enumerate(args)]
+            results = tuple(map(snapshot, y)) if op.multiple else y._twin()
+            node = next(x.node for x in y if self.owns(x)) - 1 if op.multiple else y.node
+            if node >= first:
+                self.nodes[node] = (
+                    PULLBACKS[type(op)](op, wanted, results, operands, params),
+                    *self.nodes[node][1:],
+                )
+        return y
+
+
+class _Walk:
+    """One question to a tape: the derivatives of some targets by some sources."""
+
+    def __init__(self, trace: _TapeTrace, target: Tree, sources: Tree) -> None:
+        self.trace = trace
+        leaves, structure = flatten(target)
+        self.targets = [self._find_target(leaf) for leaf in leaves]
+        self.outputs = Flat([y.value for y in self.targets], structure, leaves)
+        self.sources, self.structure = flatten(sources)
+        self.nodes = list(map(self._find_source, self.sources, self.structure.paths("sources")))
+        self.like = [x._stored if isinstance(x, Variable) else as_array(x) for x in self.sources]
+
+    def _layer(self, x: Any) -> tuple[ReverseTracer | None, list[Trace]]:
+        """Our layer of `x`, if it has one, and the traces on top of that."""
+        above = []
+        while isinstance(x, Tracer) and not isinstance(x, Variable) and x.owner is not self.trace:
+            above.append(x.owner)
+            x = x.owner.release(x) if x.owner.closed else x.value
+        return (x if isinstance(x, ReverseTracer) else None), above
+
+    def _find_target(self, leaf: Any) -> ReverseTracer:
+        if isinstance(leaf, Variable) and leaf in self.trace.reads:
+            return ReverseTracer(self.trace, *self.trace.reads[leaf][-1])
+        y, above = self._layer(leaf)
+        if y is None:
+            raise ArgumentError(
+                "This tape did not record the target. Compute it inside the tape's `with` block, from Variables "
+                "or from the values that tape.watch returned."
+            )
+        if not all(trace.closed for trace in above):
+            inner = "vmap" if any(isinstance(trace, MapTrace) for trace in above) else "tape or transform"
+            raise ArgumentError(
+                f"The target also belongs to an inner {inner} that is still running, and would not see this "
+                "gradient being computed. Ask the outer tape after the inner block has ended."
+            )
+        return y
+
+    def _find_source(self, source: Any, name: str) -> list[int]:
+        if isinstance(source, Variable):
+            return [node for _, node in self.trace.reads.get(source, ())]
+        x, _ = self._layer(source)
+        if x is None:
+            raise ArgumentError(
+                f"This tape never watched `{name}`. Inside its block write `x = tape.watch(x)`, compute with that "
+                "x, and pass that x as the source."
+            )
+        return [x.node]
+
+    def pull(self, upstreams: Sequence[Derivative | None], last_time: bool = False) -> list[Array | None]:
+        seeds = [(y.node, upstream) for y, upstream in zip(self.targets, upstreams) if upstream is not None]
+        found = iter(self.trace.backward(seeds, [node for nodes in self.nodes for node in nodes], last_time))
+        results = []
+        for source, nodes in zip(self.sources, self.nodes):
+            reached = [d for d in [next(found) for _ in nodes] if d is not None]
+            if len(reached) > 1:
+                raise ArgumentError(
+                    f"{source._label} was assigned inside the tape's block, and the target depends on its old and "
+                    "its new value, so it has no single gradient. Assign after the block, or use two tapes."
+                )
+            results.append(settle(reached[0]) if reached else None)
+        return results
+
+
+class GradientTape:
+    """Records the operations in a `with` block, to give gradients afterwards.
+
+    It watches every `Variable` that the block reads, and every value passed to `watch`. Tapes nest with each
+    other and with the other transforms. A tape answers once, unless it is `persistent`; a persistent tape also
+    records a `gradient` call made inside its block, so that this can be differentiated again.
+
+    >>> import numpy as np, minigrad as mg
+    >>> w = mg.Variable(3.0)
+    >>> with mg.GradientTape() as tape:
+    ...     x = tape.watch(np.array([1.0, 2.0]))
+    ...     y = np.sum(w * x)
+    >>> print(*tape.gradient(y, [w, x]))
+    3.0 [3. 3.]
+    """
+
+    def __init__(self, persistent: bool = False) -> None:
+        self._persistent = persistent
+        self._trace: _TapeTrace | None = None
+        self._spent = False
+
+    def __enter__(self) -> Self:
+        if self._trace is not None:
+            raise ArgumentError("A tape records one `with` block. Make a new mg.GradientTape for another.")
+        self._trace = _TapeTrace(self._persistent)
+        self._trace.open()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        assert self._trace is not None
+        self._trace.close()
+        self._trace.__exit__(*error)
+
+    def watch(self, x: Tree) -> Tree:
+        """The value to use in place of `x`, which may be a tree, so that it can be a source."""
+        trace = self._trace
+        if trace is None or trace.closed:
+            raise ArgumentError("This tape is not recording. Call tape.watch inside its `with` block.")
+        return tree_map(lambda leaf: leaf if isinstance(leaf, Variable) else _watched(trace, leaf), x)
+
+    def gradient(self, target: Tree, sources: Tree, upstream: Tree = None) -> Tree:
+        """The gradient of `target` by each of `sources`, a tree of Variables and of values that this tape tracks.
+
+        A target that is not a scalar needs an `upstream` of its own shape, or it raises `SilentSumError`.
+        A source that the target does not depend on gets zeros.
+        """
+        walk = self._walk(target, sources)
+        outputs = walk.outputs
+        if upstream is not None:
+            upstreams = matching(upstream, outputs, "the upstream", "the target")
+        elif outputs.structure.is_leaf and not outputs.arrays[0].shape:
+            upstreams = [one_like(outputs.arrays[0])]
+        else:
+            what = f"has shape {outputs.arrays[0].shape}" if outputs.structure.is_leaf else "is a tree"
+            raise SilentSumError(
+                f"tape.gradient needs a scalar, but the target {what}.\n"
+                "Seeding it with ones would add up different gradients. Say which you mean:\n"
+                "  one gradient of the total   compute np.sum(...) inside the block\n"
+                "  a weighted sum              tape.gradient(target, sources, upstream=weights)\n"
+                "  every derivative            tape.jacobian(target, sources)"
+            )
+        found = walk.pull(upstreams, last_time=self._spend())
+        return walk.structure.build(self._finished(fresh(found, walk.like)))
+
+    def jacobian(self, target: Tree, sources: Tree) -> Tree:
+        """Every derivative of `target` by each of `sources`, with shape `target.shape + source.shape`."""
+        walk = self._walk(target, sources)
+        self._spend()
+        rows = reverse_blocks(walk, walk.like, range(len(walk.targets)))
+        return walk.outputs.structure.build(
+            walk.structure.build(self._finished(fresh(row, row))) for row in rows
+        )
+
+    def _walk(self, target: Tree, sources: Tree) -> _Walk:
+        if self._trace is None:
+            raise ArgumentError(
+                "This tape has recorded nothing. Use it as `with mg.GradientTape() as tape:`."
+            )
+        if self._spent:
+            raise ArgumentError(
+                "This tape has answered once, and has let go of its record. Ask for all sources in one call, "
+                "or use mg.GradientTape(persistent=True)."
+            )
+        return _Walk(self._trace, target, sources)
+
+    def _spend(self) -> bool:
+        assert self._trace is not None
+        if not self._persistent:
+            self._spent = self._trace.closed = True
+        return self._spent
+
+    def _finished(self, results: list[Array]) -> list[Array]:
+        """A derivative that came out constant was still computed under the open tapes. Theirs of it is zero."""
+        assert self._trace is not None
+        for scope in open_scopes():
+            if isinstance(scope, _TapeTrace) and not scope.closed and scope.level <= self._trace.level:
+                results = [_watched(scope, x) for x in results]
+        return results
+
+
+def _watched(trace: _TapeTrace, leaf: Any) -> Array:
+    x = as_float(leaf)
+    if trace.owns(x):
+        return x
+    if isinstance(x, Tracer) and x.owner.level > trace.level:  # Our layer belongs underneath that one.
+        if not isinstance(x, ReverseTracer):
+            raise ArgumentError(
+                "A tape cannot watch a value of a transform inside it. Open the tape in there."
+            )
+        x = x._twin()
+        x.value = _watched(trace, x.value)
+        return standing_for(leaf, x)
+    return standing_for(leaf, trace.new(snapshot(x)))

@@ -1,0 +1,237 @@
+"""What `custom_gradient` and `primitive` share: feeding a user's rule, checking its answer, and transposing it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from minigrad.backends import Array
+from minigrad.core.primitive import Contraction, Elementwise, Linear, Primitive, Reduction
+from minigrad.core.sparse import Selected
+from minigrad.core.tracer import Tracer, innermost, is_differentiated, layers, library, settle, snapshot
+from minigrad.core.tree import Tree, flatten, tree_map
+from minigrad.errors import (
+    ArgumentError,
+    CapturedValueError,
+    LostDerivativeError,
+    NotLinearError,
+    OpaqueRuleError,
+    UnsupportedError,
+)
+from minigrad.numpy_api.convert import as_array, beside, is_weak
+from minigrad.ops.elementwise import cast, logical_or
+from minigrad.ops.reduce import reduce_any
+from minigrad.ops.shape import zeros_like
+from minigrad.transforms.attach import Arrays, Derivatives, constant
+from minigrad.transforms.closures import reachable
+from minigrad.transforms.reverse import ReverseTrace
+from minigrad.transforms.selection import dense, select
+
+OPAQUE_CODE = (LostDerivativeError, UnsupportedError)
+"""What comes of handing traced values to code that only works on plain ones."""
+
+
+class Call:
+    """The arguments of one call. Its `operands` are the arrays and numbers in them; all else passes through."""
+
+    def __init__(self, name: str, args: tuple[Tree, ...], keywords: dict[str, Tree]) -> None:
+        self.name, self.count = name, len(args)
+        keywords = tree_map(settle, keywords)
+        for keyword, tree in keywords.items():
+            if any(map(is_differentiated, flatten(tree)[0])):
+                raise CapturedValueError(
+                    f"`{name}` got a value that is being differentiated as the keyword `{keyword}`, but keywords "
+                    "are constants. Pass it by position, and return its gradient; or wrap it in mg.stop_gradient."
+                )
+        leaves, self.structure = flatten((tree_map(settle, args), keywords))
+        self.numbers = [
+            n for n, leaf in enumerate(leaves) if isinstance(leaf, float) or hasattr(leaf, "dtype")
+        ]
+        self.numbers = [n for n in self.numbers if not isinstance(leaves[n], type)]
+        self.operands = [as_array(leaves[n]) for n in self.numbers]
+        self.weak = [is_weak(leaves[n]) for n in self.numbers]
+        self.others = [None if n in self.numbers else leaf for n, leaf in enumerate(leaves)]
+
+    def arguments(self, operands: Arrays) -> tuple[tuple[Tree, ...], dict[str, Tree]]:
+        """The arguments and keywords, with private copies of these operands in their places."""
+        leaves = list(self.others)
+        for n, x, weak in zip(self.numbers, operands, self.weak):
+            leaves[n] = x = snapshot(x)
+            if weak and isinstance(x, Tracer):
+                x.weak = True
+            elif weak:
+                leaves[n] = x.item()
+        return self.structure.build(leaves)
+
+    def tangents(self, tangents: Arrays) -> tuple[Tree, ...]:
+        """A tangent for each operand, as a tuple with one for each positional argument."""
+        leaves = [0.0 if isinstance(leaf, int) else None for leaf in self.others]
+        for n, tangent in zip(self.numbers, tangents):
+            leaves[n] = tangent
+        return self.structure.build(leaves)[0]
+
+    def gradients(self, answer: Any, operands: Arrays) -> list[Array | None]:
+        """A rule's answer, one gradient for each positional argument, as one for each operand."""
+        arguments = self.structure.children[0].children
+        if self.count == 1 and not (arguments[0].is_leaf and isinstance(answer, tuple | list)):
+            answer = answer if _is_one_tree_in_a_tuple(answer, arguments[0].keys) else (answer,)
+        if not isinstance(answer, tuple | list) or len(answer) != self.count:
+            got = len(answer) if isinstance(answer, tuple | list) else 1
+            raise ArgumentError(
+                f"The rule of `{self.name}` returned {got} gradient(s) for {self.count} positional argument(s). "
+                "Return a tuple with one for each argument, and None for an argument whose gradient is zero."
+            )
+        leaves, paths = [], []
+        for n, (structure, tree) in enumerate(zip(arguments, answer)):
+            paths += structure.paths(f"argument {n}")
+            leaves += structure.leaves_of(
+                tree, f"The gradient for argument {n} of `{self.name}`", or_none=True
+            )
+        return [
+            checked(leaves[n], x, self.name, f"gradient for {paths[n]}") if n < len(leaves) else None
+            for n, x in zip(self.numbers, operands)
+        ]
+
+
+def _is_one_tree_in_a_tuple(answer: Any, keys: tuple[Any, ...]) -> bool:
+    return isinstance(answer, tuple) and len(answer) == 1 and (len(keys) != 1 or isinstance(answer[0], dict))
+
+
+def checked(answer: Any, like: Array, name: str, what: str) -> Array | None:
+    """One derivative that a rule returned for the value `like`."""
+    if answer is None or like.dtype.kind != "f":
+        return None
+    d = beside(as_array(answer), like)
+    if d.shape != like.shape:
+        raise ArgumentError(
+            f"The rule of `{name}` returned a {what} of shape {d.shape}, but that value has shape {like.shape}. "
+            "Nothing is broadcast or summed to fit: if the value was broadcast, sum over those axes in the rule."
+        )
+    return snapshot(cast(d, like.dtype))
+
+
+def handed(derivatives: Derivatives, like: Arrays) -> list[Array]:
+    """Derivatives as a user's rule gets them: plain zeros for `None`, and copies that it is free to edit."""
+    return [zeros_like(x) if d is None else snapshot(dense(d)) for d, x in zip(derivatives, like)]
+
+
+def if_any_selected(given: Derivatives, found: Derivatives, entrywise: bool = False) -> Derivatives:
+    """A rule sees only zeros for what was not selected. Where that is all it saw, its answer does not count."""
+    present = [d for d in given if d is not None]
+    if not present or any(type(d) is not Selected for d in present):
+        return found
+    mask = reduce(logical_or, [d.mask for d in present]) if entrywise else None
+    anywhere = reduce(
+        logical_or, [reduce_any(d.mask, axis=tuple(range(d.mask.ndim)), keepdims=False) for d in present]
+    )
+    fits = [entrywise and d is not None and d.shape == present[0].value.shape for d in found]
+    return [
+        d if d is None else select(dense(d), mask if fit else anywhere, False) for d, fit in zip(found, fits)
+    ]
+
+
+@contextmanager
+def seeing_through(name: str, *given: Array) -> Iterator[None]:
+    """Explains a failure of a rule, if what it was `given` is traced."""
+    try:
+        yield
+    except OPAQUE_CODE as error:
+        if isinstance(error, OpaqueRuleError) or not layers(*given):
+            raise
+        raise OpaqueRuleError(
+            f"The rule of `{name}` holds code that works on plain arrays only. That is fine for one reverse pass, "
+            f"but here another transform has to see through it.\n{error.args[0]}",
+            error._line,
+        ) from None
+
+
+def refuse_captured(name: str, function: Callable[..., Any], certain: bool) -> None:
+    """Raise if `function` read a differentiated value that is not its argument, naming it if it can be found."""
+    names = [f"`{path}`" for path, value in reachable(function) if is_differentiated(settle(value))]
+    if names or certain:
+        raise CapturedValueError(
+            f"`{name}` reads {' and '.join(names) or 'a value'}, which is being differentiated but is not one of its "
+            "arguments, so its rule would silently leave out a term. Pass it as an argument, and return its "
+            "gradient; or wrap it in mg.stop_gradient if it really is a constant."
+        ) from None
+
+
+class _LinearTrace(ReverseTrace):
+    """Reverse mode that refuses any operation that is not linear in its inputs."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+        self.unsure = False
+
+    def refuse(self, reason: str) -> NotLinearError:
+        return NotLinearError(
+            f"The rule of `{self.name}` is not linear in the derivative that it is given: {reason}. Such a rule "
+            'has no transpose, so it serves only the mode that it was written for. Use that mode, or mode="auto".'
+        )
+
+    def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
+        own = {n for n, x in enumerate(args) if self.owns(x)}
+        if isinstance(op, Elementwise) and op.name != "stop_gradient":
+            # A slope that depends on the input, or on the result, is not constant.
+            slopes = [op.partials[n] for n in own] if op.differentiable else [None]
+            linear = all(slope and not {*own, len(args)} & set(slope.reads) for slope in slopes)
+            linear = linear and op.name != "remainder"  # Its slope is 1, between jumps.
+        else:
+            linear = not isinstance(op, Reduction) and not (isinstance(op, Contraction) and len(own) > 1)
+            self.unsure |= not isinstance(op, Linear | Contraction)
+        if not linear:
+            raise self.refuse(f"it applies `{op.name}` to it")
+        return super().process(op, args, params)
+
+
+def transpose_of(
+    name: str, linear: Callable[[list[Array]], Derivatives], like: Arrays, given: Derivatives
+) -> Derivatives:
+    """Apply the transpose of a user's rule, which takes arrays shaped as `like`, if the rule is linear."""
+    with _LinearTrace(name) as trace:
+        inputs = [trace.new(zeros_like(x)) if x.dtype.kind == "f" else zeros_like(x) for x in like]
+        nodes = [x.node if trace.owns(x) else None for x in inputs]
+        outputs = [settle(y) for y in linear(inputs)]
+    if any(y is not None and (abs(innermost(y)) > 0).any() for y in outputs):
+        raise trace.refuse("it gives something for nothing")
+    seeds = [(y.node, d) for y, d in zip(outputs, given) if d is not None and trace.owns(y)]
+    wanted = [node for node in nodes if node is not None]
+
+    def apply(seeds: Sequence[tuple[int, Any]]) -> Derivatives:
+        found = iter(trace.backward(seeds, wanted, last_time=False, masks=True))
+        return [None if node is None else next(found) for node in nodes]
+
+    if trace.unsure:
+        _probe(trace, linear, like, outputs, apply)
+    return apply(seeds)
+
+
+def _probe(
+    trace: _LinearTrace,
+    linear: Callable[[list[Array]], Derivatives],
+    like: Arrays,
+    outputs: Arrays,
+    apply: Callable[[Sequence[tuple[int, Any]]], Derivatives],
+) -> None:
+    """For operations that we cannot see into: a linear R has <R u, v> = <u, Rᵀ v>, however large u is."""
+
+    def uneven(x: Array, size: float) -> Array:
+        xp = library(x)
+        return cast(size * xp.sin(xp.arange(1.0, x.size + 1) * 2.3).reshape(x.shape), x.dtype)
+
+    def dot(first: Derivatives, second: Derivatives) -> list[Array]:
+        return [
+            constant(dense(a)) * constant(dense(b))
+            for a, b in zip(first, second)
+            if a is not None and b is not None
+        ]
+
+    us = [uneven(x, 1024) if x.dtype.kind == "f" else zeros_like(x) for x in like]
+    vs = [None if y is None else uneven(y, 1) for y in outputs]
+    left = dot(linear(us), vs)
+    right = dot(us, apply([(y.node, v) for y, v in zip(outputs, vs) if trace.owns(y)]))
+    if left or right:
+        gap = sum(terms.sum() for terms in left) - sum(terms.sum() for terms in right)
+        if innermost(abs(gap) > 1e-3 * sum(abs(terms).sum() for terms in left + right)).any():
+            raise trace.refuse("part of it is hidden behind stop_gradient or a function that is not linear")

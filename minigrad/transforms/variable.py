@@ -1,0 +1,131 @@
+"""`mg.Variable`: an array that can be assigned to, and that tapes watch by themselves."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+from minigrad.backends import HOST, Array
+from minigrad.backends.metadata import DType, Shape
+from minigrad.core.scope import Scope, swapped
+from minigrad.core.tracer import Trace, Tracer, snapshot
+from minigrad.errors import ArgumentError, LostDerivativeError
+from minigrad.numpy_api.convert import as_array, as_float, beside
+from minigrad.numpy_api.traced import TracedArray
+from minigrad.ops import elementwise as ops
+
+
+class _Reader(Trace):
+    """A Variable poses as the tracer of a closed trace. So each use asks what it stands for: that is the read."""
+
+    def __init__(self) -> None:
+        self.level, self.closed = math.inf, True
+
+    def release(self, tracer: Tracer) -> Array:
+        assert isinstance(tracer, Variable)
+        return swapped(tracer, tracer._stored, is_variable=True)
+
+
+def _update(op: Callable[[Array, Array], Array]) -> Callable[["Variable", Any], "Variable"]:
+    return lambda self, other: self.assign(
+        op(self._stored, other if type(other) in (int, float) else as_array(other))
+    )
+
+
+class Variable(TracedArray):
+    """A named array that can be changed, and used wherever an array can. Every open `GradientTape` watches it.
+
+    `w.value` reads it; `w.assign(x)`, `w -= x` and the like change it, and keep its shape and dtype. Integers
+    become floats. Variables hash by identity, and `==` between two of them asks whether they are the same one.
+
+    >>> import minigrad as mg
+    >>> w = mg.Variable(3.0, name="w")
+    >>> w -= 0.5
+    >>> w
+    Variable(2.5, name='w')
+    """
+
+    owner = _Reader()
+    assignable = True
+
+    def __init__(self, value: Any, name: str | None = None) -> None:
+        self.name = name
+        self._store(as_float(value))
+
+    def _store(self, x: Array) -> None:
+        if isinstance(x, Tracer):
+            raise LostDerivativeError(
+                f"{self._label} cannot hold a traced value: later reads would not know how it was computed. "
+                "Assign after the tape's block or the transform has ended, or assign mg.stop_gradient(x)."
+            )
+        # What is stored is never changed, only replaced, so tapes can keep it without a copy.
+        self._stored = snapshot(x)
+        if isinstance(self._stored, HOST.ndarray):
+            self._stored.flags.writeable = False
+
+    @property
+    def _label(self) -> str:
+        return f"Variable {self.name!r}" if self.name else f"an unnamed Variable of shape {self.shape}"
+
+    @property
+    def value(self) -> Array:  # type: ignore[override]
+        """The present value, read-only. While a tape is open, the read is tracked."""
+        return self.owner.release(self)
+
+    @property
+    def shape(self) -> Shape:
+        return self._stored.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._stored.dtype
+
+    def assign(self, value: Any) -> Self:
+        """Replace the value with a copy of `value`, which must have the same shape."""
+        x = as_array(value)
+        if x.shape != self.shape:
+            raise ArgumentError(
+                f"{self._label} has shape {self.shape}, so it cannot take a value of shape {x.shape}. "
+                "If this is a gradient step, is a mean over the batch missing?"
+            )
+        self._store(beside(ops.cast(x, self.dtype), self._stored))
+        return self
+
+    __iadd__, __isub__ = _update(ops.add), _update(ops.subtract)
+    __imul__, __itruediv__, __ipow__ = _update(ops.multiply), _update(ops.divide), _update(ops.power)
+    __ifloordiv__, __imod__ = _update(ops.floor_divide), _update(ops.remainder)
+    __imatmul__ = _update(lambda a, b: a @ b)
+
+    def __setitem__(self, key: Any, values: Any) -> NoReturn:
+        raise LostDerivativeError(f"To change part of {self._label}, write w.assign(mg.at(w)[i].set(x)).")
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __eq__(self, other: Any) -> Any:
+        return self is other if isinstance(other, Variable) else super().__eq__(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self is not other if isinstance(other, Variable) else super().__ne__(other)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return Variable, (self._stored, self.name)
+
+    def __copy__(self) -> "Variable":
+        return Variable(self._stored, self.name)
+
+    def __deepcopy__(self, memo: Any) -> "Variable":
+        return self.__copy__()
+
+    def __repr__(self) -> str:
+        shown = repr(self._stored) if self.shape else str(self._stored)
+        return f"Variable({shown}, name={self.name!r})" if self.name else f"Variable({shown})"
+
+
+class Reads(Scope):
+    """Notes the Variables that a block reads, and lets it see `shown(value)` for each, or what is `fixed`."""
+
+    def __init__(self, shown: Callable[[Array], Array], fixed: dict[Variable, Array] | None = None) -> None:
+        self.shown = shown
+        self.values = dict(fixed or {})
+
+    def swap(self, original: Variable, value: Array) -> Array:
+        return self.shown(self.values.setdefault(original, value))
