@@ -19,6 +19,8 @@ def definition(m: Model) -> Expr:
     """The result's entry, as one expression."""
     if m.written is not None:
         return m.written
+    if not isinstance(m.terms[0].body, sp.Expr):  # A comparison.
+        return Iverson(m.terms[0].body)
     terms = [contracted(term, m.indices.sizes)[0] for term in m.terms]
     whole = (
         sp.Add(*[summed(body, over) for body, over, _ in terms]) if len(terms) > 1 else summed(*terms[0][:2])
@@ -85,12 +87,10 @@ def _slopes(m: Model, x: Value, spot: list[Expr]) -> Iterator[tuple[Term, Sequen
 
 @lru_cache(maxsize=1024)
 def _slope(body: Expr) -> Expr:
-    slope = sp.diff(body, _X)
-    if slope.has(sp.DiracDelta, sp.Derivative):  # `sign` and `floor` are flat, except at their jumps.
-        slope = slope.replace(sp.DiracDelta, lambda *args: 0)
-        slope = slope.replace(
-            lambda e: isinstance(e, sp.Subs | sp.Derivative) and e.has(sp.floor), lambda e: 0
-        )
+    steps = {
+        e: sp.Dummy(real=True) for e in body.atoms(sp.floor, sp.ceiling, sp.sign)
+    }  # Flat, but for jumps.
+    slope = sp.diff(body.xreplace(steps), _X).xreplace({flat: e for e, flat in steps.items()})
     if isinstance(slope, sp.Piecewise) and len(slope.args) == 2:
         (first, condition), (second, _) = slope.args
         if first == 0 or second == 0:

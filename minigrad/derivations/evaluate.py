@@ -179,14 +179,23 @@ def _in_mpmath(e: Expr, count: int) -> Callable[..., Any]:
 
     @lru_cache(maxsize=_MOST_PRECISE_POINTS)
     def number(*point: float) -> Any:
-        for digits in (40, 400):  # A tiny value may be what cancellation left, so it gets a second look.
+        earlier = None
+        for digits in (30, 60, 400, 800):  # Until more digits change nothing. A 0 may be mere cancellation.
             try:
                 with mpmath.workdps(digits):
                     value = mpmath.mpmathify(f(*map(mpmath.mpf, point)))
-            except (ZeroDivisionError, ValueError, TypeError, OverflowError):
-                return _in_numpy(e, count)(*map(np.float64, point))  # A pole, for which NumPy has infinity.
-            if not abs(value) < 1e-20:
+            except (ArithmeticError, ValueError, TypeError):
+                continue
+            if value.imag or mpmath.isnan(value):
                 break
-        return np.nan if value.imag else float(value.real)
+            if float(value.real) == earlier and (value or digits >= 400):
+                return earlier
+            earlier = float(value.real)
+        if earlier is not None:
+            return np.nan
+        try:  # At a pole or an infinity, NumPy may still have an answer.
+            return float(_in_numpy(e, count)(*map(np.float64, point)))
+        except (ImportError, NameError, TypeError):
+            return np.nan
 
     return number

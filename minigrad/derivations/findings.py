@@ -56,6 +56,8 @@ class Finding:
     sample: Sample | None
     incoming: dict[Var, float]
     """Each upstream that is a single number, as it was for the sample."""
+    spoiled: bool
+    """Whether the real upstream was not finite, so that the sample is from the probe."""
 
 
 def findings_for(sweep: Sweep, working: Working) -> list[Finding]:
@@ -70,32 +72,52 @@ def findings_for(sweep: Sweep, working: Working) -> list[Finding]:
 def _finding(
     sweep: Sweep, working: Working, target: Var, trials: list[dict[Var, Given]], actual: list[np.ndarray]
 ) -> Finding:
-    nudged, gaps = not working.has_numbers, np.arange(0)
-    if working.has_numbers:
-        entries = _sample(actual[1], max(_WORK // working.cost(target), _FEWEST_ENTRIES))
-        expected = [working.numbers(target, given, entries) for given in trials]
-        # Where a formula has no value, as for det at a singular matrix, the derivative may still have one.
-        gaps = entries[np.isnan(expected[1].value) & np.isfinite(actual[1].ravel()[entries])]
-        nudged = gaps.size > 0
-    if nudged:
-        entries = np.union1d(_sample(actual[1], _MOST_DIFFERENCES), gaps[:_MOST_DIFFERENCES])
-        expected = by_differences(sweep, working.equation, target, trials, entries)
+    entries, expected, nudged = _expectations(sweep, working, target, trials, actual[1])
+    if not sweep.reverse and not all(np.isfinite(x).all() for x in (actual[1], expected[1].value)):
+        # Tangents are also carried through entries that nothing will use, such as sqrt(-1) under a `where`.
+        known = np.isfinite(actual[1].ravel()[entries]) & np.isfinite(expected[1].value)
+        matters = known | ~sweep.unused(target).ravel()[entries]
+        entries, expected = entries[matters], [Numbers(x.value[matters], x.slack[matters]) for x in expected]
     seen = [x.ravel()[entries] for x in actual]
-    (_, wrong), (right_on_probe, wrong_on_probe) = map(compared, expected, seen)
-    if wrong.any():
+    (right, wrong), (right_on_probe, wrong_on_probe) = map(compared, expected, seen)
+    # A NaN or an infinity that came from the step before is not this step's doing. The probe decides then.
+    spoiled = not all(np.isfinite(d.array).all() for d in trials[0].values())
+    if wrong.any() and not spoiled:
         verdict, trial, suspects = Verdict.WRONG, 0, wrong
     elif wrong_on_probe.any():
         verdict, trial, suspects = Verdict.WRONG_ON_PROBE, 1, wrong_on_probe
     else:
-        verdict, trial, suspects = (
-            Verdict.RIGHT if right_on_probe.all() else Verdict.UNCHECKED,
-            0,
-            ~right_on_probe,
-        )
+        suspects = ~right_on_probe if spoiled else ~(right & right_on_probe)
+        verdict, trial = Verdict.UNCHECKED if suspects.any() else Verdict.RIGHT, int(spoiled)
     sample = _telling(entries, expected[trial].value, seen[trial], suspects) if entries.size else None
     incoming = {var: float(d.array) for var, d in trials[trial].items() if not var.shape}
     formula = working.formulas[target]
-    return Finding(target, formula, verdict, nudged, entries, expected[0], actual[0], sample, incoming)
+    return Finding(
+        target, formula, verdict, nudged, entries, expected[0], actual[0], sample, incoming, spoiled
+    )
+
+
+def _expectations(
+    sweep: Sweep, working: Working, target: Var, trials: list[dict[Var, Given]], probed: np.ndarray
+) -> tuple[np.ndarray, list[Numbers], bool]:
+    """The entries to compare, what to expect of them in each trial, and whether that took finite differences."""
+    entries = _sample(probed, _MOST_DIFFERENCES)
+    if working.has_numbers:
+        places = _sample(probed, max(_WORK // working.cost(target), _FEWEST_ENTRIES))
+        expected = [working.numbers(target, given, places) for given in trials]
+        # Where a formula has no value, as for det at a singular matrix, the derivative may still have one.
+        gaps = ~np.isfinite(expected[1].value) & np.isfinite(probed.ravel()[places])
+        if gaps.any() and not sweep.reverse:
+            gaps &= ~sweep.unused(target).ravel()[places]
+        disputed = np.flatnonzero(compared(expected[1], probed.ravel()[places])[1])[:_FEWEST_ENTRIES]
+        if working.may_be_blind and disputed.size:
+            # Before the rule is blamed, see that the function really moves as its formula says.
+            (moves,) = by_differences(sweep, working.equation, target, trials[1:], places[disputed])
+            gaps[disputed] |= compared(moves, expected[1].value[disputed])[1]
+        if not gaps.any():
+            return places, expected, False
+        entries = np.union1d(entries, places[gaps][:_MOST_DIFFERENCES])
+    return entries, by_differences(sweep, working.equation, target, trials, entries), True
 
 
 def compared(expected: Numbers, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -171,6 +171,8 @@ def _softmax(logarithm: bool) -> Callable[..., Iterator[Term]]:
             x.at(i): sp.log(TOTAL) + (m.y.at(i) if logarithm else sp.log(m.y.at(i))) for i in (at, others)
         }
         m.tidy = lambda slope: sp.expand(slope.xreplace(solved))
+        if logarithm:
+            m.shown = InOrder(sp.Symbol("-"), x.at(at), sp.log(summed(*m.total[:2])))
         yield Term(x.at(at) - sp.log(TOTAL) if logarithm else sp.exp(x.at(at)) / TOTAL)
 
     return build

@@ -3,9 +3,11 @@
 import re
 from collections import Counter
 from itertools import count
-from math import isfinite
+
+import numpy as np
 
 from minigrad.derivations.recording import Recording
+from minigrad.derivations.sweep import on_host
 from minigrad.program.program import Atom, Var
 
 _GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi
@@ -56,21 +58,21 @@ class Names:
         letter, subscript = self._parts.get(name) or _split(name)
         return f"{letter}_{{{subscript}}}" if subscript else letter
 
-    def adopt(self, recording: Recording, output: str) -> None:
+    def adopt(self, recording: Recording, output: str = "") -> None:
         """Name whatever in the recording has no name yet, calling its result `output`."""
         program, words = recording.program, recording.words
-        (result,) = program.outputs
+        result = program.outputs[0]
         for var in program.inputs:
             self.give(var, self[var] or self.fresh(words[id(var)]))
         constants = [x for equation in program.equations for x in equation.inputs if not isinstance(x, Var)]
         shared: dict[int, str] = {}
         for x in sorted(constants, key=lambda x: id(x) not in words):
             original = recording.originals.get(id(x), id(x))
-            if not self[x] and (id(x) in words or getattr(x, "shape", ()) or not isfinite(x)):
+            if not self[x] and (id(x) in words or getattr(x, "shape", ()) or not np.isfinite(on_host(x))):
                 if original not in shared:
                     shared[original] = self.fresh(words.get(id(x), "c"), numbered=id(x) not in words)
                 self.give(x, shared[original])
-        if isinstance(result, Var) and not self[result]:
+        if output and isinstance(result, Var) and not self[result]:
             self.give(result, self.fresh(output))
         made = [var for equation in program.equations for var in equation.outputs if not self[var]]
         uses = Counter(words.get(id(var)) for var in made)

@@ -10,6 +10,7 @@ from itertools import groupby
 
 import numpy as np
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from minigrad.backends import Array
 from minigrad.derivations.findings import Verdict
@@ -21,6 +22,7 @@ from minigrad.derivations.steps import Step, worked_out
 from minigrad.derivations.sweep import on_host
 from minigrad.derivations.wording import equation_of, factor, step_lines
 from minigrad.program.program import Atom, Var
+from minigrad.transforms.attach import custom_call
 
 _SHORT = 12  # Up to this many steps are all in plain view.
 _LONG = 30  # Beyond this many, those that repeat earlier ones are left out.
@@ -40,7 +42,6 @@ class Story:
     """A vector for each input. `None` if the input is one number, and so has only one direction."""
     faults: list[str]
     """What is wrong beyond the steps themselves."""
-    remarks: list[str]
 
 
 def page(s: Style, story: Story) -> str:
@@ -48,7 +49,6 @@ def page(s: Style, story: Story) -> str:
     for done in story.passes:
         blocks += _PassPage(s, story, done, first).blocks()
         first += len(done.steps)
-    blocks += story.remarks
     return "\n\n".join(block if "\n" in block or block[0] == " " else s.prose(block) for block in blocks)
 
 
@@ -74,6 +74,10 @@ def _headline(s: Style, story: Story) -> str:
     elif not found and steps:
         found = ["✓ Checked by finite differences, for want of a formula."]
     return " ".join([s.strong(f"The {what} of {s.code(story.name)}, in {mode} mode."), *found])
+
+
+def _shortened(code: str, width: int) -> str:
+    return code if len(code) <= width else code[: width - 1] + "…"
 
 
 def _listed(numbers: list[int]) -> str:
@@ -128,7 +132,7 @@ class _PassPage:
             working = step._working if step else worked_out(self.sweep, equation, self.names)
             y = on_host(self.sweep.values[equation.outputs[0]])
             code = (
-                s.code(equation.line.text)
+                s.code(_shortened(equation.line.text, 60))
                 if equation.line.text and not (previous and previous.line == equation.line)
                 else ""
             )
@@ -221,7 +225,7 @@ class _PassPage:
                     f"{span}: {outcome}, and left out here. Display {s.code(f'.steps[{ends[0] - 1}]')} to see one."
                 )
                 continue
-            code = s.code(line.text) if line.text else f"line {line.number}"
+            code = s.code(_shortened(line.text, 80)) if line.text else f"line {line.number}"
             source = "made by the engine's rules" if line == NO_LINE else code
             body = [self._step(step) for step in steps]
             if s.can_fold and len(self.numbers) > _SHORT:
@@ -229,7 +233,7 @@ class _PassPage:
             else:
                 place = [s.aside(f"line {line.number}")] if line.text else []
                 yield from [
-                    "  ".join([s.aside(source.capitalize() + ":") if line == NO_LINE else source, *place]),
+                    s.gap.join([s.aside(source.capitalize() + ":") if line == NO_LINE else source, *place]),
                     *body,
                 ]
 
@@ -237,6 +241,11 @@ class _PassPage:
         s = self.s
         lines = step_lines(s, step._working, step._findings, self.shared, self.said)
         lines[0] += "".join(self._introductions(step))
+        equation = step._working.equation
+        if equation.op is custom_call and step._working.may_be_blind and not step.forward.atoms(AppliedUndef):
+            lines[0] += s.gap + s.aside(f"(the body of {s.code(step.op)})")
+        elif equation.called != step.op and equation.called in step.line.text:
+            lines[0] += s.gap + s.aside(f"(part of {s.code(equation.called)})")
         for finding in step._findings:
             if finding.target in self.shared and finding is self.done.received[finding.target][-1]:
                 lines.append(self._fan_out(finding.target))
@@ -302,6 +311,11 @@ class _PassPage:
             )
         elif any(var.shape and not s.array(on_host(self.sweep.values[var])) for var in self.program.inputs):
             text += f" The numbers are in {s.code('.result')}."
+        if self.story.passes[0].sweep.recording.value.shape and reverse:
+            text += (
+                f" That is for the total over the examples. {s.code('.result')} keeps them apart: it is what"
+                " you get by leaving out each sum over the batch."
+            )
         if not all(step.ok for step in self.numbers):
             text += " These are the engine's numbers: do not trust them until every step is right."
         return text

@@ -10,12 +10,14 @@ from minigrad.backends.metadata import quietly
 from minigrad.derivations.evaluate import Numbers, tolerance
 from minigrad.derivations.findings import Finding, compared
 from minigrad.derivations.names import Names
-from minigrad.derivations.recording import NamingTrace, Recording
+from minigrad.derivations.recording import NamingTrace, Recording, simplified
 from minigrad.derivations.steps import Step
 from minigrad.derivations.sweep import Sweep, carry, on_host
+from minigrad.numpy_api.convert import as_array
+from minigrad.ops.shape import zeros_like
 from minigrad.program.program import Equation, Var
 from minigrad.source import Line
-from minigrad.transforms.selection import dense
+from minigrad.transforms.selection import dense, value_of
 
 NO_LINE = Line("", 0)
 """The line of an equation that a rule of the engine made, and not the user."""
@@ -50,7 +52,9 @@ def checked_pass(recording: Recording, seeds: list[Array], reverse: bool, names:
             for finding in step._findings:
                 done.received[finding.target].append(finding)
     done.miscounted = [
-        var for var in done.received if compared(done.total(var), on_host(sweep.derivatives[var]))[1].any()
+        var
+        for var in done.received
+        if compared(done.total(var), on_host(sweep.derivatives.get(var, 0.0)))[1].any()
     ]
     return done
 
@@ -61,21 +65,26 @@ def next_order(done: Pass, directions: list[Array] | None, names: Names) -> Reco
     program = old.program
     with NamingTrace() as trace, quietly():
         inputs = [trace.new(x) for x in old.arrays]
-        values, derivatives = carry(program, inputs, done.seeds, reverse)
-        ends = [
-            dense(derivatives.get(var, 0.0)) if isinstance(var, Var) else 0.0
-            for var in (program.inputs if reverse else program.outputs)
-        ]
+        values, derivatives, _ = carry(program, inputs, done.seeds, reverse)
+        ends = program.inputs if reverse else program.outputs
+        found = [dense(derivatives.get(var)) if isinstance(var, Var) else None for var in ends]
         if reverse and directions:
-            products = [(d * u).sum() if u.shape else d * u for d, u in zip(ends, directions, strict=True)]
-            ends = [sum(products[1:], products[0])]
-        new = trace.recording(ends[0], old.arrays)
+            found = [(d * u).sum() if u.shape else d * u for d, u in zip(found, directions) if d is not None]
+        terms = [d for d in found if d is not None] or [
+            zeros_like(old.value if not reverse else as_array(0.0))
+        ]
+        new = trace.recording(sum(terms[1:], terms[0]), old.arrays, {})
+    new = simplified(new, len(inputs))
     lines = {var: equation.line for equation in program.equations for var in equation.outputs}
     new_lines = {}
     for var, x in values.items():
         if trace.owns(x):
             names.give(x.variable, names[var])
             new_lines[x.variable] = lines.get(var, NO_LINE)
+    for known in (values, derivatives):  # A derivative has the axes of its value.
+        for var, x in known.items():
+            if id(var) in old.batch_axes and trace.owns(value_of(x)):
+                new.batch_axes[id(value_of(x).variable)] = old.batch_axes[id(var)]
     # Addition hands its adjoint on unchanged, so one value may have several names. The earliest is kept.
     for var, d in derivatives.items():
         if trace.owns(d):
@@ -99,7 +108,7 @@ def _name_constants(new: Recording, old: Recording, names: Names, directions: di
         for x in equation.inputs:
             if isinstance(x, Var):
                 continue
-            if (original := new.originals[id(x)]) in directions:
+            if (original := new.originals.get(id(x), 0)) in directions:
                 names.give(x, names.derived(names[directions[original]], "dot"))
             for other in known if getattr(x, "shape", ()) else ():
                 if (

@@ -39,6 +39,7 @@ class Text(StrPrinter):
     """Plain text, with names as they would be in code: `z_bar`."""
 
     times, dots, delta, indicator = " · ", "...", "δ", "[...]"
+    gap = "  "
     can_fold = False
     printmethod = None  # Otherwise some classes of SymPy's would print themselves, in their own way.
 
@@ -184,6 +185,7 @@ class Latex(LatexPrinter):
     """Markdown, with LaTeX that both MathJax and math-core take."""
 
     times, dots, delta, indicator = r" \cdot ", r"\cdots", r"\delta", r"\mathbf{1}(\ldots)"
+    gap = "&ensp;"
     can_fold = True
 
     def __init__(self, names: Names) -> None:

@@ -3,32 +3,42 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
 from minigrad.backends import Array
+from minigrad.batches.batch import Batch, Relayed
+from minigrad.batches.follow import Flow
+from minigrad.batches.routes import Place
 from minigrad.core.primitive import Primitive
-from minigrad.core.tree import Tree
-from minigrad.program.program import Atom, Program, Var
+from minigrad.core.tree import Tree, flatten
+from minigrad.numpy_api.convert import as_array, as_float
+from minigrad.program.program import Atom, Equation, Program, Var
 from minigrad.program.record import RecordTrace
 from minigrad.source import is_users
-from minigrad.transforms.boundary import Flat, flat, standing_for
+from minigrad.transforms.attach import custom_call
+from minigrad.transforms.boundary import standing_for
+from minigrad.transforms.wrapping import argument_names
 
 _FRAMES_SEARCHED = 4
 
 
 @dataclass
 class Recording:
-    """A program with one output, the `arrays` that it was run on, and the user's words for its values."""
+    """A program with one output, and what is known of its values. The dicts go by an atom's `id`."""
 
     program: Program
     arrays: list[Array]
-    words: dict[int, str]
-    """By the `id` of a variable or a constant of the program."""
+    """The inputs that it was run on."""
+    value: Array
+    words: dict[int, str] = field(default_factory=dict)
+    """What the user called it."""
     originals: dict[int, int] = field(default_factory=dict)
-    """The program holds a copy of a constant for each use. This gives equal numbers to the copies of one."""
+    """The program holds a copy of a constant for each use. The copies of one have equal numbers here."""
     batch_axes: dict[int, int] = field(default_factory=dict)
+    kept_alive: Any = None
+    """Whatever else has its `id` in those dicts. If it were freed, a new object could inherit its entries."""
 
 
 class NamingTrace(RecordTrace):
@@ -38,27 +48,27 @@ class NamingTrace(RecordTrace):
         super().__init__()
         self.words: dict[int, str] = {}
         self.originals: dict[int, int] = {}
-        self._given = {id(leaf): word for leaf, word in given if type(leaf) not in (int, bool)}
-        self._constants: list[Any] = []  # Kept alive, so that no other array can take one's id.
+        self._given = {id(leaf): word for leaf, word in given if type(leaf) not in (int, bool, float)}
+        self._constants: list[Any] = []  # Kept alive, so that nothing else can take the id of one.
         self._frames: list[FrameType] = []
         self._caller = sys._getframe(1)
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
-        self.look_around()
+        self._look_around()
         y = super().process(op, args, params)
         equation = self.equations[-1]
-        for x, atom in zip(args, equation.inputs, strict=False):
+        for x, atom in zip(args, equation.inputs, strict=True):
             if not isinstance(atom, Var):
                 self._note_constant(x, atom, equation.line.text)
         return y
 
-    def look_around(self) -> None:
+    def _look_around(self) -> None:
         frames: list[FrameType] = []
         frame = sys._getframe(1)
         while frame.f_back and frame is not self._caller and len(frames) < _FRAMES_SEARCHED:
             frames += [frame] if is_users(frame) else []
             frame = frame.f_back
-        # A caller's name for a value beats a parameter's. Frames that have returned still hold their last names.
+        # A caller's name for a value beats a parameter's. A frame that has returned still holds its names.
         for frame in dict.fromkeys(frames[::-1] + self._frames[::-1]):
             for word, x in frame.f_locals.items():
                 if self.owns(x) and word.strip("_") and word.isidentifier():
@@ -68,36 +78,103 @@ class NamingTrace(RecordTrace):
     def _note_constant(self, x: Any, atom: Atom, line: str) -> None:
         self._constants.append(x)
         self.originals[id(atom)] = id(x)
-        scope = {**self._frames[0].f_globals, **self._frames[0].f_locals} if self._frames else {}
+        scopes = [self._frames[0].f_locals, self._frames[0].f_globals] if self._frames else []
         # Equal Python numbers may be one object, so a name counts only if this line spells it out.
-        spelled = [word for word in re.findall(r"\w+", line) if scope.get(word) is x]
+        spelled = [word for word in re.findall(r"\w+", line) for scope in scopes if scope.get(word) is x]
         if spelled and type(x) not in (int, bool):
             self.words[id(atom)] = spelled[0]
-        elif id(x) in self._given and type(x) is not float:
+        elif id(x) in self._given:
             self.words[id(atom)] = self._given[id(x)]
 
-    def recording(self, output: Array, arrays: list[Array]) -> Recording:
-        self.look_around()
+    def recording(self, output: Array, arrays: list[Array], batch_axes: dict[Var, int]) -> Recording:
+        """The program for `output`. `arrays` are the inputs' values, and some of those have `batch_axes`."""
+        self._look_around()
         self._frames = []
-        return Recording(self.program([output]).pruned(), arrays, self.words, self.originals)
+        program = self.program([output]).pruned()
+        recording = Recording(program, arrays, output.value if self.owns(output) else output)
+        recording.words, recording.originals, recording.kept_alive = self.words, self.originals, self
+        recording.batch_axes = {id(var): axis for var, axis in batch_axes.items()}
+        return recording
 
 
 def record(
-    f: Callable[[Tree], Tree], inputs: Flat, paths: list[str], others: Sequence[tuple[Any, str]]
-) -> Recording:
-    """Record `f` on `inputs`. `paths` spell the way to its leaves, and `others` pairs constants with theirs."""
-    with NamingTrace([(leaf, word_for(path)) for leaf, path in others]) as trace:
-        tracers = [trace.new(x) for x in inputs.arrays]
-        trace.words |= {id(x.variable): path for x, path in zip(tracers, paths) if path.isidentifier()}
-        result = f(inputs.structure.build(map(standing_for, inputs.leaves, tracers)))
-        recording = trace.recording(flat(result, "the result").arrays[0], inputs.arrays)
-    for x, path in zip(tracers, paths, strict=True):
-        recording.words.setdefault(id(x.variable), word_for(path))
-    return recording
+    f: Callable[..., Tree], args: tuple[Tree, ...], axes: Sequence[int | None], chosen: Sequence[int]
+) -> tuple[Recording, list[str]]:
+    """Record `f` as a function of the `chosen` leaves of `args`, and say how its code would spell those.
+
+    `axes` has the batch axis of each leaf, or `None`.
+    """
+    leaves, structure = flatten(args)
+    paths = [
+        path for name, arg in zip(argument_names(f, args), structure.children) for path in arg.paths(name)
+    ]
+    # The data is traced too, though it is not differentiated, so that its batch index can be followed.
+    data = [n for n, axis in enumerate(axes) if axis is not None and n not in chosen]
+    arrays = {n: as_float(leaves[n]) for n in chosen} | {n: as_array(leaves[n]) for n in data}
+    with NamingTrace(list(zip(leaves, map(word_for, paths)))) as trace:
+        tracers = {n: trace.new(x) for n, x in arrays.items()}
+        for n, x in tracers.items():
+            leaves[n], axis = standing_for(leaves[n], x), axes[n]
+            if axis is not None and getattr(f, "_takes_batches", False):
+                leaves[n] = Relayed(x, axis)
+            if paths[n].isidentifier():
+                trace.words[id(x.variable)] = paths[n]
+        y = f(*structure.build(leaves))
+        marked = {x.variable: axis for n, x in tracers.items() if (axis := axes[n]) is not None}
+        recording = trace.recording(
+            as_array(y.value if isinstance(y, Batch) else y), list(arrays.values()), marked
+        )
+    for n, x in tracers.items():
+        recording.words.setdefault(id(x.variable), word_for(paths[n]))
+    return simplified(recording, len(chosen)), [paths[n] for n in chosen]
+
+
+def simplified(recording: Recording, count: int) -> Recording:
+    """The recording as a derivation needs it: with every batch axis found, and no inputs but the first few.
+
+    What depends on the other inputs alone becomes a constant, and a custom function becomes one equation.
+    """
+    program, axes = recording.program, recording.batch_axes
+    fixed: dict[Var, Array] = {}
+    if axes:
+        values = program.values(recording.arrays)
+        places = {var: Place(axes[id(var)]) for var in program.inputs if id(var) in axes}
+        states = Flow(program, places, values).states
+        axes = {id(var): place.axis for var, (place, _) in states.items() if place and place.width == 1}
+        fixed = {var: values[var] for var in program.inputs[count:]}
+
+    def atom(x: Atom) -> Atom:
+        return fixed.get(x, x) if isinstance(x, Var) else x
+
+    equations = []
+    for equation in map(_without_body, program.equations):
+        inputs = [atom(x) for x in equation.inputs]
+        if fixed and not any(isinstance(x, Var) for x in inputs):
+            fixed |= {var: values[var] for var in equation.outputs}
+        else:
+            equations.append(replace(equation, inputs=inputs))
+    words = dict(recording.words)
+    for var, x in fixed.items():
+        for known in (words, axes):
+            known.update({id(x): known[id(var)]} if id(var) in known else {})  # type: ignore[attr-defined]
+    smaller = Program(program.inputs[:count], equations, [atom(y) for y in program.outputs]).pruned()
+    kept = [recording, fixed]
+    return Recording(
+        smaller, recording.arrays[:count], recording.value, words, recording.originals, axes, kept
+    )
+
+
+def _without_body(equation: Equation) -> Equation:
+    """A custom call is recorded with its body's results in front of its operands. A replay ignores those."""
+    if equation.op is not custom_call:
+        return equation
+    return replace(
+        equation, inputs=equation.inputs[equation.params["count"] :], params=equation.params | {"count": 0}
+    )
 
 
 def word_for(path: str) -> str:
-    """A short name for a leaf: `W` for `params['W']`, and `W0` for `params[0]['W']`."""
+    """A short name for a leaf: `W` for `params['W']`, and `W_0` for `params[0]['W']`."""
     parts = re.findall(r"\w+", path)
     word = next(part for part in reversed(parts) if not part.isdigit())
     return "_".join(["x" if word == "args" else word, *filter(str.isdigit, parts)])

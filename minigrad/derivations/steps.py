@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from minigrad.derivations.by_body import ChainWorking, FormulaWorking
 from minigrad.derivations.by_index import IndexWorking
 from minigrad.derivations.by_matrix import MatrixWorking
 from minigrad.derivations.findings import Finding, Verdict, findings_for
@@ -18,7 +19,10 @@ from minigrad.program.program import Equation
 
 def worked_out(sweep: Sweep, equation: Equation, names: Names) -> Working:
     """The equation in the first notation that can express it."""
-    workings = (kind(sweep, equation, names) for kind in (IndexWorking, MatrixWorking, Working))
+    workings = (
+        kind(sweep, equation, names)
+        for kind in (IndexWorking, MatrixWorking, FormulaWorking, ChainWorking, Working)
+    )
     return next(working for working in workings if working.derive())
 
 
@@ -26,10 +30,14 @@ class Step:
     """One operation of a derivation. `mg.explain` describes the attributes."""
 
     def __init__(self, sweep: Sweep, equation: Equation, names: Names) -> None:
-        self.op: str = equation.op.name
-        self.line = equation.line
         self._working = worked_out(sweep, equation, names)
         self._findings: list[Finding] = findings_for(sweep, self._working)
+        if any(finding.by_differences for finding in self._findings) and self._working.may_be_blind:
+            self._working = Working(sweep, equation, names)  # Its formula is no help, and may mislead.
+            self._working.derive()
+            self._findings = findings_for(sweep, self._working)
+        self.op = self._working.title
+        self.line = equation.line
         self._verdict = max(finding.verdict for finding in self._findings)
 
     @property

@@ -1,7 +1,8 @@
 """The engine's side of a derivation: its own pass over a recorded program, with every derivative kept."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from minigrad.core.tracer import concrete, library
 from minigrad.derivations.recording import Recording
 from minigrad.devices import to_device
 from minigrad.program.program import Equation, Program, Var, read
+from minigrad.transforms.attach import custom_call
 from minigrad.transforms.boundary import flat
 from minigrad.transforms.forward import ForwardTrace
-from minigrad.transforms.linearize import Reverse, forward
+from minigrad.transforms.linearize import Reverse, one_like
 from minigrad.transforms.reverse import ReverseTrace
 from minigrad.transforms.selection import Derivative, dense
 
@@ -28,28 +30,47 @@ class Sweep:
     """The mark that its derivatives wear: `bar` for z̄."""
     values: dict[Var, Array]
     derivatives: dict[Var, Derivative]
+    traced: Container[Var]
+    """The variables that may have a derivative. If a rule gives one of them none, that is checked too."""
 
     def flow(self, equation: Equation) -> tuple[list[Var], list[Var]]:
         """The variables that this equation takes derivatives from, and those that it hands them to."""
         operands = [
-            x
-            for x in dict.fromkeys(x for x in equation.inputs if isinstance(x, Var))
-            if x in self.derivatives
+            x for x in dict.fromkeys(x for x in equation.inputs if isinstance(x, Var)) if x in self.traced
         ]
-        results = [y for y in equation.outputs if y in self.derivatives]
-        return (results, operands) if self.reverse else (operands, results)
+        if self.reverse:
+            return [y for y in equation.outputs if y in self.derivatives], operands
+        is_custom = equation.op is custom_call
+        return operands, [
+            y for y in equation.outputs if y in self.traced or (is_custom and y.dtype.kind == "f")
+        ]
+
+    def unused(self, var: Var) -> np.ndarray:
+        """Where `var` has entries that the output never selects. A NaN there does no harm."""
+        return np.broadcast_to(~self._selections.get(var, np.False_), var.shape)
+
+    @cached_property
+    def _selections(self) -> dict[Var, np.ndarray]:
+        program, arrays = self.recording.program, self.recording.arrays
+        adjoints = carry(program, arrays, [one_like(self.recording.value)], reverse=True)[1]
+        return {
+            var: on_host(d.mask) if type(d) is Selected else np.ones((), bool) for var, d in adjoints.items()
+        }
 
     def apply_rule(self, equation: Equation, given: dict[Var, Derivative]) -> list[np.ndarray]:
         """What the engine's rule for this one equation makes of the derivatives `given`."""
         sources, targets = self.flow(equation)
         operands, results = (targets, sources) if self.reverse else (sources, targets)
-
-        def alone(arrays: list[Array]) -> list[Array]:
-            return self.run(equation, dict(zip(operands, arrays, strict=True)), results)
-
-        inputs = flat([self.values[x] for x in operands], "the operands")
         seeds = [given[var] for var in sources]
-        found = Reverse(alone, inputs).pull(seeds) if self.reverse else forward(alone, inputs, seeds)[1]
+        if self.reverse:
+            inputs = flat([self.values[x] for x in operands], "the operands")
+            found = Reverse(lambda xs: self.run(equation, dict(zip(operands, xs)), results), inputs).pull(
+                seeds
+            )
+        else:
+            with ForwardTrace() as trace:
+                moving = {x: trace.new(self.values[x], seed) for x, seed in zip(operands, seeds, strict=True)}
+                found = [y.tangent if trace.owns(y) else None for y in self.run(equation, moving, results)]
         return [
             np.zeros(v.shape, v.dtype) if d is None else on_host(d)
             for v, d in zip(targets, found, strict=True)
@@ -67,8 +88,8 @@ class Sweep:
 
 def carry(
     program: Program, arrays: Sequence[Array], seeds: Sequence[Array | None], reverse: bool
-) -> tuple[dict[Var, Array], dict[Var, Derivative]]:
-    """Every variable's value, and the derivative of each that has one.
+) -> tuple[dict[Var, Array], dict[Var, Derivative], set[Var]]:
+    """Every variable's value, the derivative of each that has one, and the variables that were traced.
 
     In reverse mode the one seed is the output's adjoint. In forward mode there is a tangent for each input.
     """
@@ -87,7 +108,7 @@ def carry(
             values = program.values([trace.new(x, seed) for x, seed in zip(arrays, seeds, strict=True)])
         found = {var: x.tangent for var, x in values.items() if trace.owns(x)}
     plain = {var: x.value if var in found else x for var, x in values.items()}
-    return plain, {var: d for var, d in found.items() if d is not None}
+    return plain, {var: d for var, d in found.items() if d is not None}, set(found)
 
 
 def on_host(d: Derivative) -> np.ndarray:
@@ -104,9 +125,9 @@ def beside(array: np.ndarray, other: Array) -> Array:
     return array[()] if library(other).on_host else library(other).asarray(array)
 
 
-def scattered(shape: tuple[int, ...], like: Array, seed: int) -> Array:
+def scattered(like: Array, seed: int) -> Array:
     """Fixed numbers of either sign that are neither 0 nor ±1, so that no slip can hide behind them."""
-    rng = np.random.default_rng(seed)
+    rng, shape = np.random.default_rng(seed), like.shape
     numbers = rng.integers(12, 30, shape) / 10 * rng.choice([-1, 1], shape) if shape else -1.7 - seed % 7 / 10
     return beside(np.asarray(numbers, like.dtype), like)
 
@@ -115,4 +136,4 @@ def probe(d: Derivative, seed: int) -> Derivative:
     """Other numbers in the place of the derivative `d`, selected where it is."""
     if type(d) is Selected:
         return Selected(probe(d.value, seed), d.mask)
-    return scattered(d.shape, d, seed)
+    return scattered(d, seed)

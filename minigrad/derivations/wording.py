@@ -23,7 +23,9 @@ def step_lines(
     """The lines of a step. Targets in `shared` get other contributions too, and `said` is not said again."""
     lines = [equation_of(s, w)]
     for finding in findings:
-        lines += s.beside(_chain_rule(s, w, finding, finding.target in shared), _verdict(s, finding))
+        lines += s.beside(
+            _chain_rule(s, w, finding, finding.target in shared), _verdict(s, finding, w.reverse)
+        )
     said = set() if said is None else said
     sentences = ["".join(x if isinstance(x, str) else s.math(s.doprint(x)) for x in note) for note in w.notes]
     notes = list(dict.fromkeys([*sentences, *_sums(s, w, findings)]))
@@ -64,7 +66,13 @@ def _chain_rule(s: Style, w: Working, finding: Finding, adds: bool) -> str:
     )
     upstreams = {entry(w.carried[var]): x for var, x in finding.incoming.items()}
     slopes = [w.local_value(link) for link in links]
-    if links and None not in slopes and finding.sample and finding.verdict != Verdict.WRONG_ON_PROBE:
+    if (
+        links
+        and None not in slopes
+        and finding.sample
+        and finding.verdict != Verdict.WRONG_ON_PROBE
+        and not finding.spoiled
+    ):
         pairs = [(upstreams[link.carried], slope or 0.0) for link, slope in zip(links, slopes, strict=True)]
         sides.append(" + ".join(factor(s, d) + s.times + factor(s, slope) for d, slope in pairs))
         sides.append(s.number(finding.sample.expected))
@@ -75,9 +83,9 @@ def _sum_of(s: Style, terms: list[str]) -> str:
     return " + ".join(terms if len(terms) <= 3 else [*terms[:2], s.dots, terms[-1]]).replace("+ - ", "- ")
 
 
-def _verdict(s: Style, finding: Finding) -> str:
+def _verdict(s: Style, finding: Finding, reverse: bool) -> str:
     if finding.sample is None:
-        return s.aside("It has no entries.")
+        return s.aside("None of its entries is used.")
     place, expected, actual = finding.sample
     referee, shape = "finite differences" if finding.by_differences else "SymPy", finding.target.shape
     count = 4
@@ -91,6 +99,7 @@ def _verdict(s: Style, finding: Finding) -> str:
     if (
         finding.verdict == Verdict.RIGHT
         and expected != actual
+        and not finding.spoiled
         and (abs(finding.expected.value) <= finding.expected.slack).all()
     ):
         numbers = f"{referee} and engine both 0, up to rounding"
@@ -101,18 +110,21 @@ def _verdict(s: Style, finding: Finding) -> str:
         extent = (
             f"; {checked:,} sampled entries of {size:,} agree"
             if checked < size
-            else f"; all {size:,} agree" * (size > 1)
+            else {1: "", 2: "; both agree"}.get(size, f"; all {size:,} agree")
         )
+        if finding.spoiled:
+            return s.aside(f"✓ What came in is not finite, so a probe stood in: {numbers}{extent}")
         return s.aside(f"✓ {numbers}{extent}")
     if finding.verdict == Verdict.UNCHECKED:
-        return f"{s.strong('Not checked:')} we found no slope here to compare with the engine's {s.figure(actual)}."
+        return f"{s.strong('Not checked:')} there is no finite slope here to set beside the engine's {s.figure(actual)}."
     if finding.verdict == Verdict.WRONG:
         return f"{s.strong('✗ Wrong:')} {numbers}."
     given = [s.figure(x) for x in finding.incoming.values()]
-    other = f"{given[0]} comes" if len(given) == 1 else "other numbers come"
-    return (
-        f"{s.strong('✗ Wrong,')} though right by luck here. When {other} in from the step before: {numbers}."
+    probe = f"a probe of {given[0]}" if len(given) == 1 else "a probe"
+    luck = (
+        "" if finding.spoiled else ", though right by luck for this " + ("upstream" if reverse else "tangent")
     )
+    return f"{s.strong('✗ Wrong')}{luck}. With {probe} in its place: {numbers}."
 
 
 def _sums(s: Style, w: Working, findings: Sequence[Finding]) -> Iterator[str]:

@@ -26,9 +26,11 @@ class Working:
     """The mathematics of an equation. This base knows no formula, and leaves each ∂y/∂x as it is."""
 
     has_numbers = False
+    may_be_blind = False
+    """Whether the formula can miss a dependence, as it does in a bisection, where only comparisons see x."""
 
     def __init__(self, sweep: Sweep, equation: Equation, names: Names) -> None:
-        self.equation, self.names, self.reverse = equation, names, sweep.reverse
+        self.sweep, self.equation, self.names, self.reverse = sweep, equation, names, sweep.reverse
         sources, targets = sweep.flow(equation)
         flowing = sources + targets if sources and targets else []
         self.carried = {var: names.derived(names[var], sweep.accent) for var in flowing}
@@ -77,7 +79,9 @@ class Working:
 
     @property
     def title(self) -> str:
-        return self.equation.op.name
+        """The primitive's name, or the name of the user's function."""
+        inner = self.equation.params.get("rule") or self.equation.params.get("function")
+        return getattr(inner, "name", self.equation.op.name)
 
     def cost(self, target: Var) -> int:
         """The work of computing one entry of the formula for `target`."""
