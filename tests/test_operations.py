@@ -16,6 +16,7 @@ import table
 from minigrad.core.primitive import PRIMITIVES, Primitive
 from minigrad.core.tracer import Tracer
 from minigrad.numpy_api.registry import FUNCTIONS
+from minigrad.numpy_api.ufuncs import PRIMITIVE_UFUNCS
 
 ROWS = [(family, case) for family, cases in table.families().items() for case in cases]
 STEP = 1e-4
@@ -251,6 +252,8 @@ def test_every_primitive_and_function_has_a_row(applied, monkeypatch):
 
     for name, entry in FUNCTIONS.items():
         monkeypatch.setitem(FUNCTIONS, name, entry._replace(function=observed(name, entry.function)))
+    for ufunc, op in PRIMITIVE_UFUNCS.items():
+        monkeypatch.setitem(PRIMITIVE_UFUNCS, ufunc, observed(ufunc.__name__, op))
 
     for _, case in ROWS:
         problem = Problem(case, devices.open_device("numpy"))

@@ -30,6 +30,11 @@ def backend_of(*values: Array) -> Backend:
     return HOST
 
 
+def device_in_use() -> bool:
+    """Whether this process may hold any array that is not on the host."""
+    return sys.modules.get("cupy") is not None
+
+
 def _is_cupy(value: object) -> bool:
     # Whoever holds a CuPy array has imported CuPy, so we never have to.
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from minigrad.errors import IndexingError
+
 
 class Backend:
     """An array library. Definitions of primitives receive it as `xp` and use it like the NumPy module."""
@@ -36,3 +38,8 @@ class Backend:
 
     def astype(self, x: Any, dtype: Any) -> Any:
         return x.astype(dtype)
+
+    def check_range(self, indices: tuple[Any, ...], shape: tuple[int, ...]) -> None:
+        for index, size in zip(indices, shape, strict=False):
+            if (outside := (index < -size) | (index >= size)).any():
+                raise IndexingError(f"Index {index[outside][0]} is out of range for an axis of size {size}.")

@@ -59,7 +59,9 @@ class Cuda(Backend):
         if not isinstance(value, np.ndarray):
             return value
         # A scalar that was reshaped or broadcast into an array still travels as a kernel's argument.
-        if value.size and all(size == 1 or not stride for size, stride in zip(value.shape, value.strides)):
+        if not value.size:
+            return self.library.zeros(value.shape, value.dtype)
+        if all(size == 1 or not stride for size, stride in zip(value.shape, value.strides)):
             return self.library.full(value.shape, value.flat[0], value.dtype)
         raise DeviceError(
             f"`{name}` got a CuPy array together with a NumPy array of shape {value.shape}. "

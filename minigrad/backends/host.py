@@ -58,11 +58,19 @@ class Host(Backend):
         return a @ b
 
     def gather(self, x: Any, indices: tuple[Any, ...]) -> Any:
-        return x[indices]
+        try:
+            return x[indices]
+        except IndexError:
+            self.check_range(indices, x.shape)
+            raise
 
     def scatter(self, combine: str, target: Any, indices: tuple[Any, ...], values: Any) -> Any:
         """Combine `values` into `target[indices]`, in place, counting each repeated index."""
-        getattr(np, combine).at(target, indices, values)
+        try:
+            getattr(np, combine).at(target, indices, values)
+        except IndexError:
+            self.check_range(indices, target.shape)
+            raise
         return target
 
 

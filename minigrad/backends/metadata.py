@@ -48,3 +48,9 @@ def public_name(function: Any) -> str:
     if getattr(sys.modules.get("scipy.special"), name, None) is function:
         return f"scipy.special.{name}"
     return f"<ufunc {name}>"
+
+
+def cupy_public_name(ufunc: Any) -> str:
+    """The same for one of CuPy's ufuncs, which are called `cupy_true_divide` or `cupyx_scipy_special_erf`."""
+    name: str = ufunc.name.removeprefix("cupy_").removeprefix("cupyx_scipy_").removeprefix("special_")
+    return public_name(getattr(np, name)) if hasattr(np, name) else f"scipy.special.{name}"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING, Any, Self
 
-from minigrad.backends import Array, Backend, backend_of
+from minigrad.backends import HOST, HOST_TYPES, Array, Backend, backend_of
 from minigrad.backends.metadata import DType, Shape
 from minigrad.core.scope import capturing, swapped
 from minigrad.errors import LostDerivativeError, MinigradError
@@ -163,7 +163,10 @@ def is_differentiated(value: Array) -> bool:
 
 def library(*values: Array) -> Backend:
     """The backend under these values, traced or not: use it to make constants on the right device."""
-    return backend_of(*map(innermost, values))
+    for value in values:
+        if type(value) not in HOST_TYPES:
+            return backend_of(*map(innermost, values))
+    return HOST
 
 
 def snapshot(value: Array) -> Array:

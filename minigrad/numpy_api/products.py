@@ -51,7 +51,7 @@ def _matmul_spec(a: Shape, b: Shape) -> tuple[str, bool]:
     return f"{left},{right}->{result}", any(m != n for m, n in zip(a[-3::-1], b[-3::-1], strict=False))
 
 
-@implements("einsum")
+@implements("einsum", view=True)
 def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None) -> Array:
     # `optimize` only chooses an order of work. We always choose one, so it has nothing left to say.
     spec, *given = arguments if isinstance(arguments[0], str) else _from_sublists(arguments)

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, NoReturn
 
 from minigrad.backends import HOST, PYTHON_NUMBERS, Array
-from minigrad.backends.metadata import public_name
+from minigrad.backends.metadata import cupy_public_name, public_name
 from minigrad.core.primitive import Primitive
 from minigrad.core.tracer import Tracer, concrete, innermost, settle, snapshot
 from minigrad.core.tree import tree_leaves, tree_map
@@ -16,19 +16,22 @@ from minigrad.numpy_api.convert import operands
 from minigrad.numpy_api.indexing import getitem
 from minigrad.numpy_api.products import matmul
 from minigrad.numpy_api.registry import call
+from minigrad.numpy_api.ufuncs import PRIMITIVE_UFUNCS
 from minigrad.ops import elementwise as ops
 
 Method = Callable[..., Any]
 
 
-def _unary(op: Primitive) -> Method:
-    def method(self: Tracer) -> Array:
-        y = op(self)
-        if self.weak and isinstance(y, Tracer):
-            y.weak = True
+def as_python_number(y: Array) -> Array:
+    """Python's arithmetic on Python numbers gives a Python number. As float64, `y` would widen float32."""
+    if isinstance(y, Tracer):
+        y.weak = True
         return y
+    return y.item() if y.dtype.kind == "f" else y
 
-    return method
+
+def _unary(op: Primitive) -> Method:
+    return lambda self: as_python_number(op(self)) if self.weak else op(self)
 
 
 def _binary(op: Primitive, reflected: bool = False) -> Method:
@@ -41,21 +44,20 @@ def _binary(op: Primitive, reflected: bool = False) -> Method:
             or (kind is type(self) and other.weak is self.weak)
         ):
             a, b, weak = self, other, self.weak
+        elif _has_escaped(self) and not isinstance(other, Tracer | list | tuple):
+            return getattr(HOST, op.name)(*((other, settle(self)) if reflected else (settle(self), other)))
         else:
-            (a, b), weak = (
-                operands(self, other),
-                self.weak and (kind in PYTHON_NUMBERS or _is_weak_tracer(other)),
-            )
+            a, b = operands(self, other)
+            weak = self.weak and (kind in PYTHON_NUMBERS or (isinstance(other, Tracer) and other.weak))
         y = op(b, a) if reflected else op(a, b)
-        if weak and isinstance(y, Tracer):
-            y.weak = True  # Python's arithmetic on Python numbers gives a Python number.
-        return y
+        return as_python_number(y) if weak else y
 
     return method
 
 
-def _is_weak_tracer(value: Any) -> bool:
-    return isinstance(value, Tracer) and value.weak
+def _has_escaped(x: Tracer) -> bool:
+    """Whether `x` has outlived all of its traces, and so acts as the plain array that it holds."""
+    return x.owner.closed and not isinstance(settle(x), Tracer)
 
 
 def _comparison(op: Primitive, with_non_number: bool) -> Method:
@@ -68,15 +70,19 @@ def _comparison(op: Primitive, with_non_number: bool) -> Method:
 def _in_place(operate: Method) -> Method:
     def method(self: Tracer, other: Any) -> Array:
         y = operate(self, other)
-        if self.owner.closed or not views.is_mutable(self):
+        if not views.is_mutable(self):
             return y
         if y.shape != self.shape or (y.dtype.kind == "f") != (self.dtype.kind == "f"):
             raise ArgumentError(
                 f"An in-place operator cannot put a {y.dtype} result of shape {y.shape} into a {self.dtype} "
                 f"array of shape {self.shape}. Write `y = y + ...` if you want a new array."
             )
-        views.overwrite(self)
-        return ops.cast(y, self.dtype)
+        y = ops.cast(y, self.dtype)
+        if _has_escaped(self) and not isinstance(y, Tracer):
+            self.value = y
+        else:
+            views.overwrite(self)
+        return y
 
     return method
 
@@ -102,10 +108,12 @@ def _numpy(name: str, function: Method, args: tuple[Any, ...], keywords: dict[st
 class TracedArray(Tracer):
     """Behaves like an ndarray wherever the derivative can be kept, and raises wherever it cannot."""
 
-    __hash__ = None  # type: ignore[assignment]
     __array_priority__ = __pandas_priority__ = 10_000  # Makes other libraries' operators defer to ours.
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if ufunc in PRIMITIVE_UFUNCS and method == "__call__" and not keywords and not self.owner.closed:
+            op = PRIMITIVE_UFUNCS[ufunc]
+            return op(self) if len(inputs) == 1 else op(*operands(*inputs))
         name = public_name(ufunc) if method == "__call__" else f"{public_name(ufunc)}.{method}"
         if method == "at" and isinstance(settle(self), Tracer):
             _refuse_assignment()
@@ -113,6 +121,12 @@ class TracedArray(Tracer):
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
         return _numpy(public_name(function), function, args, keywords)
+
+    def __cupy_override_elementwise_kernel__(self, ufunc: Any, *args: Any, **keywords: Any) -> Any:
+        # CuPy's own ufuncs, `device += x` among them, ask this in place of `__array_ufunc__`.
+        if len(args) > ufunc.nin:
+            args, keywords["out"] = args[: ufunc.nin], args[ufunc.nin]
+        return _numpy(cupy_public_name(ufunc), ufunc, args, keywords)
 
     __add__, __radd__, __iadd__ = _arithmetic(ops.add)
     __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)
@@ -150,9 +164,10 @@ class TracedArray(Tracer):
         return getitem(settle(self), key)
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        if isinstance(settle(self), Tracer):
+        if views.is_overwritten(self) or not _has_escaped(self):  # `x[1:] += 1` overwrites before it assigns.
             _refuse_assignment()
-        settle(self)[key] = values
+        self.value = snapshot(self)  # A pullback may still read the array that we held.
+        self.value[key] = values
 
     def __len__(self) -> int:
         if not self.shape:
@@ -191,6 +206,8 @@ class TracedArray(Tracer):
         return snapshot(self.ravel(order))
 
     def astype(self, dtype: Any, **keywords: Any) -> Array:
+        if keywords == {"copy": False} and dtype == self.dtype:
+            return self
         return _numpy("astype", lambda x, *args, **kw: x.astype(*args, **kw), (self, dtype), keywords)
 
     def clip(self, min: Any = None, max: Any = None, **keywords: Any) -> Array:
@@ -199,9 +216,8 @@ class TracedArray(Tracer):
     def compress(self, condition: Any, axis: int | None = None) -> Array:
         return HOST.compress(condition, self, axis)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("owner", "value"):  # Python and NumPy probe for these.
-            raise AttributeError(name)
+    def _attribute(self, name: str) -> Any:
+        """Any other attribute of an ndarray."""
         if not isinstance(plain := settle(self), Tracer):
             return getattr(plain, name)
         if name in _SAME_AS_FUNCTION:
@@ -227,7 +243,9 @@ class TracedArray(Tracer):
         return operator.index(concrete(self, "an index or a size"))
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(concrete(self, "round()")) if ndigits is None else HOST.round(self, ndigits)
+        if ndigits is None:
+            return round(concrete(self, "round()").item())
+        return as_python_number(HOST.round(self, ndigits)) if self.weak else HOST.round(self, ndigits)
 
     def __floor__(self) -> int:
         return int(ops.floor(self))
@@ -250,14 +268,17 @@ class TracedArray(Tracer):
             x = x.owner.surrender(x, use, advice)
         return x
 
+    def __hash__(self) -> int:
+        return hash(self._as_plain("hashing", "  a key of a dict or of a cache   float(mg.stop_gradient(x))"))
+
     def __copy__(self) -> Array:
-        return snapshot(self)
+        return +self
 
     def __deepcopy__(self, memo: Any) -> Array:
-        return snapshot(self)
+        return +self
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._as_plain("pickling", "Pickle mg.stop_gradient(x) in its place.").__reduce_ex__(protocol)
+        return self._as_plain("pickling", "  pickling x   pickle mg.stop_gradient(x)").__reduce_ex__(protocol)
 
     def __format__(self, spec: str) -> str:
         return format(innermost(settle(self)), spec)
@@ -269,6 +290,11 @@ class TracedArray(Tracer):
         shown = repr(innermost(self))
         return shown if self.owner.closed else f"Traced({shown})"
 
+
+# A `__getattr__` would be shorter, but it makes Python slower at finding every attribute of the class.
+for _name in {*dir(HOST.ndarray), *dir(HOST.float64), "get"} - set(dir(TracedArray)):
+    if not _name.startswith("_"):
+        setattr(TracedArray, _name, property(operator.methodcaller("_attribute", _name)))
 
 _SAME_AS_FUNCTION = """
     all any argmax argmin argsort conj conjugate copy cumprod cumsum diagonal dot max mean min nonzero prod

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.backends import Array
+from minigrad.backends import HOST, Array
 from minigrad.backends.metadata import BOOL
-from minigrad.core.primitive import PRIMITIVES
+from minigrad.core.primitive import PRIMITIVES, Primitive
 from minigrad.numpy_api.convert import as_array, operands, with_dtype
 from minigrad.numpy_api.registry import implements
 from minigrad.ops import elementwise as ops
@@ -23,6 +23,9 @@ def ufunc(name: str, function: Callable[..., Array]) -> None:
         return function(*operands(*inputs))
 
 
+PRIMITIVE_UFUNCS: dict[Any, Primitive] = {}
+"""NumPy's ufuncs that are one primitive each. Called without keywords, they skip the registry."""
+
 for _name in """
     add subtract negative multiply divide remainder floor_divide square sqrt cbrt power
     exp exp2 expm1 log log2 log10 log1p logaddexp
@@ -33,6 +36,7 @@ for _name in """
     fmod logaddexp2 spacing gcd lcm
 """.split():
     ufunc(_name, PRIMITIVES[_name])
+    PRIMITIVE_UFUNCS[getattr(HOST, _name)] = PRIMITIVES[_name]
 
 ufunc("positive", lambda x: x)
 ufunc("divmod", lambda a, b: (ops.floor_divide(a, b), ops.remainder(a, b)))

@@ -30,6 +30,8 @@ def mark_view(view: Tracer, source: Tracer) -> None:
         return
     if source.views is None:
         source.views = [weakref.ref(source)]
+    if source.copied_from is not None:
+        view.copied_from = source.copied_from
     view.views = source.views
     view.views.append(weakref.ref(view))
 
@@ -37,12 +39,8 @@ def mark_view(view: Tracer, source: Tracer) -> None:
 def gathered_view(view: Array, source: Array) -> Array:
     """Note that `view` is a copy here, where NumPy's would read the memory of `source`."""
     if isinstance(view, Tracer):
-        vars(view)["reads"] = innermost(source)
+        view.copied_from = innermost(source)
     return view
-
-
-def _memory(x: Tracer) -> Array:
-    return vars(x).get("reads", innermost(x))
 
 
 def is_mutable(x: Tracer) -> bool:
@@ -50,11 +48,17 @@ def is_mutable(x: Tracer) -> bool:
     return bool(x.shape) or x.views is not None
 
 
+def is_overwritten(x: Tracer) -> bool:
+    return isinstance(x.owner, _Overwritten)
+
+
 def overwrite(x: Tracer) -> None:
     """Put `x`, and each view that overlaps it, out of date."""
     overwritten, memory, xp = _Overwritten(), innermost(x), library(x)
     for reference in x.views or ():
         view = reference()
-        if view is not None and not view.owner.closed and xp.shares_memory(memory, _memory(view)):
+        if view is None or view.owner.closed:
+            continue
+        if any(m is not None and xp.shares_memory(memory, m) for m in (innermost(view), view.copied_from)):
             view.owner = overwritten
     x.owner = overwritten

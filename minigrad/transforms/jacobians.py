@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Protocol
 
-from minigrad.backends import Array
+from minigrad.backends import Array, device_in_use
 from minigrad.core.sparse import Selected
 from minigrad.core.tracer import library
 from minigrad.errors import NotLinearError, OpaqueRuleError
@@ -94,7 +94,10 @@ def _forward_blocks(f: Function, inputs: Flat, near: Sequence[Array] = ()) -> tu
 def jacobian_blocks(f: Function, inputs: Flat, mode: str) -> tuple[Flat, Blocks]:
     """The outputs of `f`, and their derivatives."""
     if mode == "forward" and inputs.arrays:
-        return _forward_blocks(f, inputs)
+        if not device_in_use() or any(x.shape for x in inputs.arrays):
+            return _forward_blocks(f, inputs)
+        # Python numbers do not say on which device their tangents will be needed. The results do.
+        return _forward_blocks(f, inputs, forward(f, inputs, list(map(one_like, inputs.arrays)))[0].arrays)
     run = Reverse(f, inputs)
     outputs = run.outputs
     # Reverse mode takes a pass for each output entry, and forward mode one for each input entry.

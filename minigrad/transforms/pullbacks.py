@@ -27,12 +27,13 @@ def reads(partial: Partial, own: Sequence[int], y: Array, args: Sequence[Array])
     """The values that a partial derivative reads, in the result's precision. Masks stay boolean."""
     values = []
     for n in partial.reads:
-        x = y if n == len(args) else args[n]
-        if type(x) in PYTHON_NUMBERS:
+        if n == len(args):
+            x = y
+        elif type(x := args[n]) in PYTHON_NUMBERS:
             x = library(y).number(x, BOOL if type(x) is bool else y.dtype)
         elif x.dtype != y.dtype and x.dtype != BOOL:
             x = cast(x, y.dtype)
-        elif n < len(args) and n not in own:
+        elif n not in own:
             x = keep(x)
         values.append(x)
     return values
@@ -43,8 +44,15 @@ def elementwise(op: Elementwise, wanted: list[int], y: Array, args: list[Array],
     for n in wanted:
         partial = op.partials[n]
         assert partial is not None, "masks and counts are never differentiated"
-        steps.append((partial.rule, reads(partial, wanted, y, args)))
-    return lambda upstream: [scale(upstream, rule(*values)) for rule, values in steps]
+        steps.append((partial.rule, reads(partial, wanted, y, args) if partial.reads else ()))
+
+    def pullback(upstream: Derivative) -> list[Derivative]:
+        cotangents = []  # Before Python 3.12 a comprehension would cost a call, at every step of every walk.
+        for rule, values in steps:
+            cotangents.append(scale(upstream, rule(*values)))
+        return cotangents
+
+    return pullback
 
 
 def linear(op: Linear, wanted: list[int], y: Array, args: list[Array], params: Any) -> Pullback:

@@ -41,8 +41,14 @@ class ReverseTrace(Trace):
     def new(
         self, value: Array, pullback: Pullback | None = None, parents: Sequence[int] = ()
     ) -> ReverseTracer:
-        self.nodes.append((pullback, parents, value.shape, value.dtype))
-        return ReverseTracer(self, value, len(self.nodes) - 1)
+        return ReverseTracer(self, value, self._append((pullback, parents, value.shape, value.dtype)))
+
+    def _append(self, node: Node) -> int:
+        self.nodes.append(node)
+        n = len(self.nodes) - 1
+        while self.nodes[n] is not node:  # The function may share its work among threads.
+            n -= 1
+        return n
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
         values, wanted, parents = list(args), [], []
@@ -60,8 +66,7 @@ class ReverseTrace(Trace):
         if not op.multiple:
             return self.new(y, pullback, parents)
         # One node for the operation, whose cotangent is a list, and then one for each result.
-        self.nodes.append((pullback, parents, None, len(y)))
-        whole = [len(self.nodes) - 1]
+        whole = [self._append((pullback, parents, None, len(y)))]
         return tuple(self.new(x, _into_slot(n), whole) if x.dtype.kind == "f" else x for n, x in enumerate(y))
 
     def backward(
@@ -94,7 +99,7 @@ class ReverseTrace(Trace):
                 if n in found:
                     found[n] = upstream if masks else selection.dense(upstream)
                 if pullback is not None:
-                    for parent, cotangent in zip(parents, pullback(upstream), strict=True):
+                    for parent, cotangent in zip(parents, pullback(upstream)):
                         if cotangent is not None:
                             sums.add(parent, cotangent)
         return [found[n] for n in wanted]

@@ -8,13 +8,14 @@ Both modes use this file: a derivative here is a tangent or a cotangent.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
-from minigrad.backends import Array
+from minigrad.backends import HOST_TYPES, Array
 from minigrad.backends.metadata import BOOL, DType, Shape
 from minigrad.core.primitive import Contraction, General
 from minigrad.core.sparse import Piece, Selected
-from minigrad.core.tracer import Tracer, library, peek, surely_all
+from minigrad.core.tracer import Tracer, innermost, library, peek, surely_all
 from minigrad.numpy_api.convert import beside
 from minigrad.ops import elementwise as ops
 from minigrad.ops.contract import terms
@@ -79,7 +80,7 @@ def cast(d: Derivative, dtype: DType) -> Derivative:
 def broadcast(d: Derivative, like: Array) -> Derivative:
     """`d` with the shape of `like`. The tangent of a Python number joins the device of `like` first."""
     value = value_of(d)
-    if value.shape == like.shape:
+    if value.shape == like.shape and (value.shape or type(like) in HOST_TYPES):
         return d
     value = broadcast_to(beside(value, like), like.shape)
     return Selected(value, d.mask, d.clean) if type(d) is Selected else value
@@ -121,9 +122,17 @@ def contract(op: Contraction, d: Derivative, other: Array, spec: str) -> Derivat
     mask = with_rank(d.mask, len(own))
     met = _project(mask, own, others)
     # Wiping under a mask that `vmap` has batched copies `other` for each example, so it waits for a reason.
-    if not surely_all(met) and (not isinstance(met, Tracer) or _has_nan_or_inf(other)):
+    # Without one, we wipe only what no example selects.
+    if isinstance(met, Tracer) and _mapped_axes(met) > _mapped_axes(other) and not _has_nan_or_inf(other):
+        while isinstance(met, Tracer) and met.value.ndim > met.ndim:
+            met = reduce_any(met.value, axis=(0,), keepdims=False)
+    if not surely_all(met):
         other = ops.where(met, other, 0)
     return select(op(dense(d), other, spec=spec), _project(mask, own, result), clean=False)
+
+
+def _mapped_axes(x: Array) -> int:
+    return innermost(x).ndim - x.ndim
 
 
 def _has_nan_or_inf(x: Array) -> bool:
@@ -133,12 +142,22 @@ def _has_nan_or_inf(x: Array) -> bool:
 
 def _project(mask: Array, letters: str, onto: str) -> Array:
     """Whether anything is selected, as an array that broadcasts against one with the indices `onto`."""
-    dropped = tuple(axis for axis, n in enumerate(letters) if n not in onto)
-    kept = [n for n in letters if n in onto]
+    dropped, order, added = _projection(letters, onto)
     if dropped:
         mask = reduce_any(mask, axis=dropped, keepdims=False)
-    mask = permute(mask, [kept.index(n) for n in onto if n in kept])
-    return expand_dims(mask, axis=tuple(axis for axis, n in enumerate(onto) if n not in kept))
+    mask = permute(mask, order)
+    return expand_dims(mask, axis=added) if added else mask
+
+
+@lru_cache(maxsize=4096)
+def _projection(letters: str, onto: str) -> tuple[Axes, Axes, Axes]:
+    """The axes to drop, the order to put the others in, and the axes to add."""
+    kept = [n for n in letters if n in onto]
+    return (
+        tuple(axis for axis, n in enumerate(letters) if n not in onto),
+        tuple(kept.index(n) for n in onto if n in kept),
+        tuple(axis for axis, n in enumerate(onto) if n not in kept),
+    )
 
 
 def by_blocks(

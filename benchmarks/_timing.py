@@ -1,0 +1,43 @@
+"""Timing that survives a noisy machine, shared by the benchmarks."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from math import ceil
+from pathlib import Path
+
+
+def best_times(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int = 30,
+    least: float = 0.02,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
+    """Each contender's seconds for one call: the minimum over `rounds`, since noise only ever adds time.
+
+    The contenders take turns, so that a slow spell of the machine hits them all. A turn repeats the call for
+    about `least` seconds. The garbage collector stays on, as it is for users. For code that runs on one core,
+    `clock=time.process_time` leaves out the time given to other processes.
+    """
+
+    def seconds(name: str, calls: int) -> float:
+        start = clock()
+        for _ in range(calls):
+            contenders[name]()
+        return (clock() - start) / calls
+
+    calls = {name: ceil(least / max(min(seconds(name, 1), seconds(name, 1)), 1e-6)) for name in contenders}
+    turns = [{name: seconds(name, calls[name]) for name in contenders} for _ in range(rounds)]
+    return {name: min(turn[name] for turn in turns) for name in contenders}
+
+
+def describe_machine(*libraries: str) -> str:
+    """One line with the processor, and the versions of Python, NumPy and `libraries`."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    processor = names[0] if names else platform.processor() or platform.machine()
+    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", *libraries))
+    return f"{processor}, {os.cpu_count()} cores; Python {platform.python_version()}, {versions}"
