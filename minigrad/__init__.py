@@ -23,6 +23,7 @@ from minigrad.derivatives import (
     vjp,
 )
 from minigrad.devices import gpu_available, to_device
+from minigrad.drawing.draw import draw
 from minigrad.errors import (
     BatchMixingError,
     CapturedValueError,
@@ -70,6 +71,7 @@ __all__ = [
     "while_loop",
     "scan",
     "explain",
+    "draw",
     "check_grads",
     "debug_nans",
     "tree_map",

@@ -45,6 +45,11 @@ def _sum(
 
 def sums_of(program: Program, flow: Flow, chosen: Collection[Var]) -> list[Sum]:
     """The sums, in the order of the lines that cause them."""
+    return [found for _, _, found in located_sums(program, flow, chosen)]
+
+
+def located_sums(program: Program, flow: Flow, chosen: Collection[Var]) -> list[tuple[Equation, Var, Sum]]:
+    """Each sum, with the equation that causes it and the variable whose gradient it makes."""
     steps = _differentiated(program, chosen)
     uses: dict[Var, list[tuple[Equation, int]]] = defaultdict(list)
     for equation, operands in steps:
@@ -53,10 +58,10 @@ def sums_of(program: Program, flow: Flow, chosen: Collection[Var]) -> list[Sum]:
     found = []
     for equation, operands in steps:
         for n in operands:
-            found += _within(equation, n, flow)
             var = equation.inputs[n]
+            found += [(equation, var, one) for one in _within(equation, n, flow)]
             if len(uses[var]) > 1 and uses[var][1] == (equation, n):  # The second use is what makes the sum.
-                found += _fan_out(var, uses[var], flow)
+                found += [(equation, var, one) for one in _fan_out(var, uses[var], flow)]
     return found
 
 

@@ -1,0 +1,1 @@
+"""Draws a computation and its backward pass. Start with `draw.py`."""
