@@ -127,6 +127,8 @@ def applied(monkeypatch):
         y = call(op, *args, **params)
         if any(isinstance(x, Tracer) for x in args):
             seen.update((op.name, np.dtype(x.dtype)) for x in leaves(y))
+        elif not op.differentiable:  # It has no rule to run, and `nonzero` only ever meets plain masks.
+            seen.add((op.name, None))
         return y
 
     monkeypatch.setattr(Primitive, "__call__", observed)
@@ -238,7 +240,9 @@ def test_float32(case, device, applied):
         origin = device.put([np.zeros_like(x) for x in problem.xs])
         forward(reverse(f, origin), origin)(origin)
         forward(forward(f, origin), origin)(origin)
-        assert not {name for name, dtype in applied if dtype == np.float64}, "these computed in float64"
+        assert not {name for name, dtype in applied if dtype is not None and dtype == np.float64}, (
+            "these computed in float64"
+        )
 
 
 def test_every_primitive_and_function_has_a_row(applied, monkeypatch):
