@@ -10,7 +10,8 @@ from minigrad.errors import ArgumentError
 from minigrad.numpy_api.convert import as_array, as_float, as_shape, one_axis, promote, stored_as, with_dtype
 from minigrad.numpy_api.registry import implements
 from minigrad.numpy_api.shaping import broadcast_arrays, broadcast_to, ravel
-from minigrad.ops.elementwise import floor, power
+from minigrad.ops.checks import checked
+from minigrad.ops.elementwise import floor, power, sign
 from minigrad.ops.shape import concatenate, expand_dims, move_axes, with_rank
 
 
@@ -75,6 +76,16 @@ def logspace(
 ) -> Array:
     start, stop, base = broadcast_arrays(*promote(start, stop, base))
     return _placed(power(base, linspace(start, stop, num, endpoint)), axis, dtype)
+
+
+@implements("geomspace")
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    first, last = broadcast_arrays(*map(as_float, promote(start, stop)))
+    advice = "np.geomspace needs two ends of one sign, and neither may be 0. Use np.linspace to cross 0."
+    ratio = last / checked(first, sign(first) * sign(last) > 0, message=advice)
+    return _placed(first * power(ratio, linspace(zeros_like(ratio), 1, num, endpoint)), axis, dtype)
 
 
 @implements("meshgrid")

@@ -35,6 +35,16 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
+@implements("linalg.diagonal", view=True)
+def diagonal_of_each(x: Any, *, offset: int = 0) -> Array:
+    return diagonal(x, offset, -2, -1)
+
+
+@implements("linalg.trace")
+def trace_of_each(x: Any, *, offset: int = 0, dtype: Any = None) -> Array:
+    return trace(x, offset, -2, -1, dtype)
+
+
 @implements("diag", view=True)
 def diag(v: Any, k: int = 0) -> Array:
     x = as_array(v)

@@ -14,6 +14,8 @@ from minigrad.numpy_api.shaping import expand_dims, moveaxis, ravel
 from minigrad.ops.contract import unused_letters
 from minigrad.ops.shape import reshape, stack, with_rank
 
+_MOST_WINDOWS = 1000  # With more, copying them all costs more than a Python loop over the kernel's entries.
+
 
 def _check_summed(a: Array, b: Array, a_axes: Any, b_axes: Any) -> None:
     """einsum would stretch an axis of size 1 to meet the other. These functions must not."""
@@ -27,7 +29,7 @@ def _check_summed(a: Array, b: Array, a_axes: Any, b_axes: Any) -> None:
         )
 
 
-@implements("tensordot")
+@implements("tensordot", "linalg.tensordot")
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     a, b = promote(a, b)
     if not hasattr(axes, "__len__"):
@@ -65,7 +67,17 @@ def outer(a: Any, b: Any) -> Array:
     return tensordot(ravel(a), ravel(b), axes=0)
 
 
-@implements("vecdot")
+@implements("linalg.outer")
+def outer_of_vectors(x1: Any, x2: Any) -> Array:
+    a, b = promote(x1, x2)
+    if (a.ndim, b.ndim) != (1, 1):
+        raise ArgumentError(
+            f"np.linalg.outer takes vectors, not shapes {a.shape} and {b.shape}. Use np.outer."
+        )
+    return outer(a, b)
+
+
+@implements("vecdot", "linalg.vecdot")
 def vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False, dtype: Any = None) -> Array:
     a, b = promote(x1, x2)
     _check_summed(a, b, axis, axis)
@@ -96,7 +108,7 @@ def kron(a: Any, b: Any) -> Array:
     return reshape(blocks, shape=tuple(m * n for m, n in zip(a.shape, b.shape)))
 
 
-@implements("cross")
+@implements("cross", "linalg.cross")
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
@@ -135,7 +147,12 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
     margins = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1, width - 1)}
     if mode not in margins:
         raise ArgumentError(f'The mode must be "valid", "same" or "full", not {mode!r}.')
-    return matmul(sliding_window_view(pad(a, margins[mode]), width), v)
+    a = pad(a, margins[mode])
+    count = len(a) - width + 1
+    if count <= _MOST_WINDOWS:
+        return matmul(sliding_window_view(a, width), v)
+    terms = (a[n : n + count] * v[n] for n in range(width))
+    return sum(terms, next(terms))
 
 
 @implements("convolve")

@@ -70,3 +70,11 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
         entry = gather(table, cast(tried - 1, INDEX))
         found = where(_sorts_before(entry, v) if side == "left" else ~_sorts_before(v, entry), tried, found)
     return found
+
+
+@implements("digitize")
+def digitize(x: Any, bins: Any, right: bool = False) -> Array:
+    x, edges = promote(x, bins)
+    side = "left" if right else "right"
+    rising, falling = searchsorted(edges, x, side), len(edges) - searchsorted(edges[::-1], x, side)
+    return where(edges[0] > edges[-1], falling, rising) if len(edges) else rising

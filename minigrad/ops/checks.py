@@ -21,7 +21,7 @@ check_labels = Elementwise("check_labels", define=_check_labels)
 def _checked(xp: Backend, x: Array, valid: Array, message: str) -> Array:
     if not valid.all():
         raise ArgumentError(message)
-    return xp.copy(x)
+    return xp.where(valid, x, x)  # A copy, with any axis that vmap has given to `valid` alone.
 
 
 # `x` itself, once every entry of `valid`, which has its shape, has proved true.

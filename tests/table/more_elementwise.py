@@ -72,6 +72,12 @@ CASES = [
     Case(lambda a: np.linspace(-9 * a, 9 * a, 4, dtype=int), positive()),
     Case(lambda a: np.logspace(a, 1, 3), (2,), float32=False),
     Case(lambda a, b: np.logspace(-a, a, 3, base=b, axis=1), (2,), positive(2)),
+    Case(
+        lambda a, b: (np.geomspace(a, b, 4), np.geomspace(-a, -b, 3, False)),
+        positive(2),
+        positive(),
+        float32=False,
+    ),
     Case(lambda x, y, z: (np.meshgrid(x, y), np.meshgrid(x, y, z, indexing="ij")), (2,), (3,), (2,)),
     Case(lambda x, y: (np.meshgrid(x), np.meshgrid(x, y, x, sparse=True)), (2,), (3,)),
 ]

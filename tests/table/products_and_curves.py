@@ -23,6 +23,11 @@ CASES = [
         (3, 2),
     ),
     Case(lambda a, b: (np.vecdot(a, b), np.vecdot(a, b, axis=-2, keepdims=True)), (2, 2, 3), (2, 3)),
+    *[
+        Case(f, (3,), (3,), name=f"linalg.{f.__name__}")
+        for f in (np.linalg.cross, np.linalg.outer, np.linalg.vecdot)
+    ],
+    Case(lambda a, b: np.linalg.tensordot(a, b, axes=1), (2, 3), (3, 2)),
     Case(lambda a, v: (np.matvec(a, v), np.vecmat(v, a)), (2, 1, 3, 3), (2, 3)),
     Case(lambda a, b: (np.cross(a, b), np.cross(a[0], b[0]), np.cross(a.T, b.T, axis=0)), (2, 3), (1, 3)),
     Case(lambda a, b: np.cross(a, b, axisa=0, axisc=0), (3, 2), (2, 3)),
@@ -36,6 +41,7 @@ CASES = [
         for f in (np.convolve, np.correlate)
         for m in _MODES
     ],
+    Case(lambda a, v: np.convolve(np.tile(a, 400), v)[::97], (3,), (4,), name="convolve a long signal"),
     Case(lambda x: (np.diff(x), np.diff(x, 2, 0), np.diff(x, 0), np.diff(x, 5)), (3, 4)),
     Case(lambda x, a, b: np.diff(x, prepend=a, append=b), (2, 3), (), (2, 2)),
     Case(lambda x: (np.cumulative_sum(x, axis=-1, include_initial=True), np.cumulative_sum(x[0])), (2, 3)),

@@ -75,6 +75,7 @@ CASES = [
     Case(
         lambda x: (np.diagonal(x), x.diagonal(1, 2, 1), np.diagonal(x, -1, -2, 0), x.diagonal(5)), (2, 3, 4)
     ),
+    Case(lambda x: (np.linalg.diagonal(x, offset=1), np.linalg.trace(x)), (2, 3, 4)),
     Case(lambda x: (np.trace(x), x.trace(1, 1, 2), np.trace(x[0], -1)), (2, 3, 4)),
     Case(lambda x: (np.diag(x), np.diag(x, 1), np.diag(x[0]), np.diag(x[0], -2), np.diagflat(x, 1)), (2, 3)),
     *[Case(lambda x, f=f: (f(x), f(x, 1), f(x[0], -1), f(x[0, 0])), (2, 3, 4)) for f in (np.tril, np.triu)],

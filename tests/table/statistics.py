@@ -47,6 +47,9 @@ CASES = [
     Case(
         lambda x: (np.searchsorted(np.sort(x), x), np.searchsorted(np.sort(x), x, "right")), _SPECIAL, order=0
     ),
+    Case(
+        lambda x, a: (np.digitize(x, a), np.digitize(x, a[::-1], True)), integers(7, 2, 3), ascending, order=0
+    ),
     Case(lambda a, v: np.searchsorted(a, v, sorter=np.argsort(a)), (5,), ()),
     *[
         Case(lambda x, m=m: (np.quantile(x, 0.3, method=m), np.percentile(x, 50, 1, method=m)), (3, 4))
