@@ -1,0 +1,54 @@
+"""The tables of supported functions, read from the registry that dispatches them."""
+
+import inspect
+from collections import defaultdict
+
+from IPython.display import Markdown
+
+from minigrad.numpy_api.registry import FUNCTIONS
+
+# Each heading, with the modules of `minigrad.numpy_api` whose functions go under it.
+SECTIONS = {
+    "Elementwise": "ufuncs arithmetic choosing",
+    "Methods of ufuncs": "ufunc_methods",
+    "Sums and extremes": "reductions skipping_nans",
+    "Statistics and sorting": "statistics quantiles sorting",
+    "Differences, interpolation and polynomials": "curves",
+    "Shaping and joining": "shaping joining rearranging",
+    "Picking entries": "indexing picking diagonals",
+    "Products": "products multiplying",
+    "np.linalg": "linalg norms",
+    "scipy.special": "special",
+    "New arrays": "creating",
+    "Questions about arrays": "queries",
+}
+_HEADINGS = {module: heading for heading, modules in SECTIONS.items() for module in modules.split()}
+
+
+def _heading(name: str) -> str:
+    if name.startswith(("linalg.", "scipy.")):
+        return "np.linalg" if name.startswith("linalg.") else "scipy.special"
+    return _HEADINGS.get(FUNCTIONS[name].function.__module__.rpartition(".")[2], "Others")
+
+
+def _options(name: str) -> str:
+    parameters = inspect.signature(FUNCTIONS[name].function).parameters.values()
+    return ", ".join(f"`{p.name}`" for p in parameters if p.default is not p.empty)
+
+
+def _short(name: str) -> str:
+    return name.removeprefix("linalg.").removeprefix("scipy.special.").removeprefix("lib.stride_tricks.")
+
+
+def tables() -> Markdown:
+    """A table for each section. Functions that take the same optional arguments share a row."""
+    rows: dict[str, dict[str, list[str]]] = {heading: defaultdict(list) for heading in [*SECTIONS, "Others"]}
+    for name in sorted(FUNCTIONS):
+        rows[_heading(name)][_options(name)].append(f"`{_short(name)}`")
+    parts = [
+        f"## {heading}\n\n| Functions | Optional arguments |\n|:--|:--|\n"
+        + "\n".join(f"| {' '.join(names)} | {options} |" for options, names in section.items())
+        for heading, section in rows.items()
+        if section
+    ]
+    return Markdown("\n\n".join(parts))
