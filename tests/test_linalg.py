@@ -229,6 +229,12 @@ def test_a_repeat_matters_only_in_the_matrices_that_are_used(device):
         mg.vmap(mg.grad(lambda a: f(a[None])))(device.put(stack))
 
 
+@both_modes
+def test_debug_nans_lets_unused_vectors_pass(mode):
+    with mg.debug_nans():
+        np.testing.assert_allclose(derivative(lambda a: np.sum(la.eigh(a)[0]), mode)(np.eye(2)), np.eye(2))
+
+
 # Lost rank
 
 

@@ -111,9 +111,11 @@ class _BatchTrace(RecordTrace):
             self.from_batch.update(x.variable for x in results)
         return y
 
+    def reads_batch(self, tracer: Tracer) -> bool:
+        return isinstance(tracer, RecordedTracer) and tracer.variable in self.from_batch
+
     def surrender(self, tracer: Tracer, use: str, advice: str) -> Array:
-        assert isinstance(tracer, RecordedTracer)
-        if tracer.variable in self.from_batch:
+        if self.reads_batch(tracer):
             raise LostDerivativeError(
                 f"This would turn a value that comes from mg.Batch into a plain one (by {use}), and the batch "
                 f"index could not be followed any further. In place of\n{advice}"

@@ -76,7 +76,9 @@ def links(equation: Equation) -> list[Link]:
         *operands, letters = terms(params["spec"])
         return [([t.index(c) if c in t else None for t in operands], [n]) for n, c in enumerate(letters)]
     if isinstance(op, General) and op.core:
-        return [([n] * len(shapes), [n] * results) for n in range(len(shapes[0]) - op.core[0][0])]
+        stack = [([n] * len(shapes), [n] * results) for n in range(len(shapes[0]) - op.core[0][0])]
+        last = len(result) - 1  # `solve` also takes each column of its right-hand side by itself.
+        return [*stack, ([None, last], [last])] if op.name == "solve" else [*stack]
     if op.name == "transpose":
         return [([axis], [n]) for n, axis in enumerate(params["axes"])]
     if op.name == "index":

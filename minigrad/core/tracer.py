@@ -51,6 +51,10 @@ class Trace:
         """Carry out `op`. At least one argument is ours, and none belongs to a higher trace."""
         raise NotImplementedError
 
+    def reads_batch(self, tracer: Tracer) -> bool:
+        """Whether `tracer` was computed from an argument marked with `mg.Batch`."""
+        return False
+
     def reveal(self, tracer: Tracer, use: str) -> Array:
         """The value to hand to Python for a decision, such as an `if`, that needs no derivative."""
         return tracer.value

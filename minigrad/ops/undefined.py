@@ -59,6 +59,10 @@ def collecting_reasons() -> Iterator[list[str]]:
         _reasons.reset(token)
 
 
+def any_undefined() -> bool:
+    return bool(_reasons.get())
+
+
 def refuse_undefined(reasons: list[str], tangents: Sequence[Array | None]) -> None:
     for tangent in tangents if reasons else ():
         if tangent is not None and (seen := peek(isnan(tangent))) is not None and seen.any():

@@ -7,11 +7,12 @@ from functools import reduce
 from typing import Any
 
 from minigrad.backends import Array, backend_of
-from minigrad.core.primitive import Elementwise, Primitive
+from minigrad.core.primitive import Elementwise, General, Primitive
 from minigrad.core.sparse import Piece, Selected
 from minigrad.core.tracer import Tracer, innermost
 from minigrad.errors import NaNError
 from minigrad.ops.elementwise import isnan, logical_and, logical_not, logical_or
+from minigrad.ops.undefined import any_undefined
 from minigrad.source import Line, user_line
 from minigrad.transforms.selection import dense
 
@@ -119,7 +120,8 @@ def watch_forward_mode(pushforward: Callable[..., Any]) -> Callable[..., Any]:
         watch_value(op, args, y)
         with _running_rule(op.name, line := user_line()):
             tangent = pushforward(op, tangents, y, args, params)
-            if _made_nan(op, [args, tangents], tangent):
+            on_purpose = isinstance(op, General) and any_undefined()  # That NaN raises later, if it is used.
+            if not on_purpose and _made_nan(op, [args, tangents], tangent):
                 _refuse_derivative(op.name, args, "forward mode", line)
         return tangent
 

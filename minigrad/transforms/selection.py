@@ -126,13 +126,19 @@ def contract(op: Contraction, d: Derivative, other: Array, spec: str) -> Derivat
     if isinstance(met, Tracer) and _mapped_axes(met) > _mapped_axes(other) and not _has_nan_or_inf(other):
         while isinstance(met, Tracer) and met.value.ndim > met.ndim:
             met = reduce_any(met.value, axis=(0,), keepdims=False)
-    if not surely_all(met):
+    # Wiping a shared value by what all the examples of an `mg.Batch` select would count as mixing them.
+    would_mix = _reads_batch(met) and not _reads_batch(other) and not _has_nan_or_inf(innermost(other))
+    if not would_mix and not surely_all(met):
         other = ops.where(met, other, 0)
     return select(op(dense(d), other, spec=spec), _project(mask, own, result), clean=False)
 
 
 def _mapped_axes(x: Array) -> int:
     return innermost(x).ndim - x.ndim
+
+
+def _reads_batch(x: Array) -> bool:
+    return isinstance(x, Tracer) and (x.owner.reads_batch(x) or _reads_batch(x.value))
 
 
 def _has_nan_or_inf(x: Array) -> bool:
