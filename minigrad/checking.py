@@ -18,13 +18,20 @@ from minigrad.core.tree import Tree, flatten
 from minigrad.derivatives import jvp, vjp
 from minigrad.devices import to_device
 from minigrad.differences import Estimate, estimates
-from minigrad.errors import ArgumentError, GradientCheckError, LostDerivativeError, UnsupportedError
+from minigrad.errors import (
+    ArgumentError,
+    GradientCheckError,
+    LostDerivativeError,
+    NotLinearError,
+    UnsupportedError,
+)
 from minigrad.numpy_api.convert import as_array
 from minigrad.ops.shape import zeros_like
 from minigrad.source import name_of
 from minigrad.transforms.wrapping import argument_names
 
 _FEW = 12  # With at most this many numbers in its arguments, a function is checked one number at a time.
+_GROUPS = 6  # Beyond order 1, a model's leaves are moved in at most this many groups.
 
 
 def check_grads(
@@ -65,7 +72,14 @@ def check_grads(
     subjects = [_subject(f, tuple(args), argnums)]
     for reached in range(1, order + 1):
         for subject in subjects:
-            subject.check(modes)
+            try:
+                subject.check(modes)
+                if subject.within == ("reverse",):
+                    subject.check_at_zero_upstream()
+            except NotLinearError as error:
+                raise GradientCheckError(
+                    f"At order {reached}, a mode has no derivative. {error.args[0]}"
+                ) from None
         if reached < order:
             subjects = [subject.derivative(mode) for subject in subjects for mode in modes]
 
@@ -162,7 +176,7 @@ class _Subject:
         self.tolerance = max(1e-6, 100 * precision)
         self.rng = np.random.default_rng(len(within))
         self.ys = f([snapshot(x) for x in xs])
-        self.centre = _vector(self.ys)
+        self.point, self.centre = _vector(xs), _vector(self.ys)
 
     def random(self, size: int) -> np.ndarray:
         """Numbers that are never near 0, which would hide an entry, nor 1, which would hide a factor."""
@@ -188,34 +202,52 @@ class _Subject:
         )
 
     def check(self, modes: Sequence[str]) -> None:
-        for n in range(len(self.xs)) if self.centre.size else ():
-            for direction in self.directions(n):
-                line = _Line(self, n, direction)
-                for mode in modes:
-                    if mismatch := line.compare(mode):
-                        raise GradientCheckError(self.describe(n, mode, self.narrowed(n, mode, mismatch)))
+        for direction in self.directions(modes) if self.centre.size else ():
+            line = _Line(self, direction)
+            for mode in modes:
+                if mismatch := line.compare(mode):
+                    raise GradientCheckError(self.describe(mode, self.narrowed(mode, mismatch)))
 
-    def directions(self, n: int) -> Iterator[np.ndarray]:
-        sizes = np.maximum(1, np.abs(np.nan_to_num(_vector([self.xs[n]]), posinf=0, neginf=0)))
+    def check_at_zero_upstream(self) -> None:
+        """A pullback is linear, so its slope in the upstream is the same at zero, where a rule may cut corners."""
+        count, probe = len(self.ys), _shaped(self.random(self.centre.size), self.ys)
+        at_zero = vjp(self.f, self.xs[:count] + [zeros_like(x) for x in self.xs[count:]])[1]
+        claimed, checked = (_vector(pullback(probe)[0][count:]) for pullback in (at_zero, self.pullback))
+        wrong = np.abs(claimed - checked) > self.tolerance * np.abs(checked).max(initial=0)
+        if wrong.any():
+            at = int(wrong.argmax())
+            by = _entry(np.arange(wrong.size) == at, self.xs[count:], self.inputs[count:])[0]
+            raise GradientCheckError(
+                f"At order 2, in reverse over reverse mode, `{self.name}` has a wrong derivative with respect "
+                f"to {by}: {claimed[at]:.9g} where the upstream is zero, but {checked[at]:.9g} elsewhere.\n"
+                "Does a rule test its upstream for zero? A term whose value is zero still has a slope."
+            )
+
+    def directions(self, modes: Sequence[str]) -> Iterator[np.ndarray]:
+        """Random directions that between them move every entry: one for each leaf, as a rule."""
+        sizes = np.maximum(1, np.abs(np.nan_to_num(self.point, posinf=0, neginf=0)))
         direction = self.random(sizes.size) * sizes
-        if sum(x.size for x in self.xs) <= _FEW:
-            yield from np.diag(direction)
-        elif direction.size:
-            yield direction
+        groups = np.repeat(np.arange(len(self.xs)), [x.size for x in self.xs])
+        if sizes.size <= _FEW:
+            groups = np.arange(sizes.size)
+        elif self.within and "reverse" in modes:
+            # Leaves can move together here: each has its own entries in the gradient, where its errors show.
+            groups = groups * _GROUPS // len(self.xs)
+        return (direction * (groups == group) for group in np.unique(groups))
 
     @cached_property
     def pullback(self) -> Callable[..., Any]:
         return vjp(self.f, self.xs)[1]
 
-    def narrowed(self, n: int, mode: str, mismatch: _Mismatch) -> _Mismatch:
+    def narrowed(self, mode: str, mismatch: _Mismatch) -> _Mismatch:
         """Halve the direction while a half still fails, so that the message can name one entry."""
-        while failing := [m for v in _halves(mismatch.direction) if (m := _Line(self, n, v).compare(mode))]:
+        while failing := [m for v in _halves(mismatch.direction) if (m := _Line(self, v).compare(mode))]:
             mismatch = failing[0]
         return mismatch
 
-    def describe(self, n: int, mode: str, mismatch: _Mismatch) -> str:
+    def describe(self, mode: str, mismatch: _Mismatch) -> str:
         of, upstream = _entry(mismatch.upstream, self.ys, self.outputs)
-        by, direction = _entry(mismatch.direction, [self.xs[n]], [self.inputs[n]])
+        by, direction = _entry(mismatch.direction, self.xs, self.inputs)
         claimed, slope, allowed = (value / (upstream * direction) + 0.0 for value in mismatch[2:])
         where = f"At order {len(self.within) + 1}, in {' over '.join((mode, *self.within))} mode"
         if np.isfinite(claimed) and not abs(claimed - slope) > abs(allowed):
@@ -239,19 +271,19 @@ class _Subject:
 
 
 class _Line:
-    """A subject along one direction of one input. Both modes share its finite differences."""
+    """A subject along one direction. Both modes share its finite differences."""
 
-    def __init__(self, subject: _Subject, n: int, direction: np.ndarray) -> None:
-        self.subject, self.n, self.direction = subject, n, direction
-        (self.tangent,) = _shaped(direction, [subject.xs[n]])
+    def __init__(self, subject: _Subject, direction: np.ndarray) -> None:
+        self.subject, self.direction = subject, direction
+        self.tangents = [v if v.any() else None for v in _shaped(direction, subject.xs)]
         # A tiny entry may be that close to the edge of a domain, so the ladder has to reach below it.
-        sizes = np.abs(_vector([subject.xs[n]]))[direction != 0]
+        sizes = np.abs(subject.point[direction != 0])
         shortest = min(1e3 * subject.precision, 1e-5 * sizes.min(initial=1, where=sizes > 1e-300))
         self._found: list[Estimate] = []
         self._pending = estimates(self.moved, subject.centre, shortest, subject.precision)
 
     def moved(self, step: float) -> np.ndarray:
-        xs = [x + step * self.tangent if n == self.n else snapshot(x) for n, x in enumerate(self.subject.xs)]
+        xs = [snapshot(x) if v is None else x + step * v for x, v in zip(self.subject.xs, self.tangents)]
         with suppress(ArithmeticError, AssertionError, RuntimeError, ValueError):
             if (y := _vector(self.subject.f(xs))).shape == self.subject.centre.shape:
                 return y
@@ -265,12 +297,11 @@ class _Line:
 
     @cached_property
     def pushed(self) -> np.ndarray:
-        f, xs, n = self.subject.f, [snapshot(x) for x in self.subject.xs], self.n
+        f, xs = self.subject.f, self.subject.xs
         try:
-            return _vector(jvp(lambda x: f([*xs[:n], x, *xs[n + 1 :]]), (xs[n],), (self.tangent,))[1])
-        except LostDerivativeError:  # Code such as `w.dot(x)` needs the other inputs traced as well.
-            tangents = [self.tangent if m == n else zeros_like(x) for m, x in enumerate(xs)]
-            return _vector(jvp(f, (self.subject.xs,), (tangents,))[1])
+            return _vector(jvp(f, ([snapshot(x) for x in xs],), (self.tangents,))[1])
+        except LostDerivativeError:  # Code such as `w.dot(x)` needs the inputs that stay put traced as well.
+            return _vector(jvp(f, (xs,), (_shaped(self.direction, xs),))[1])
 
     def compare(self, mode: str) -> _Mismatch | None:
         """The worst disagreement that is left when finite differences have done their best."""
@@ -278,10 +309,9 @@ class _Line:
         with np.errstate(all="ignore"):
             for estimate in self.estimates():
                 largest = np.abs(estimate.slope).max(initial=0, where=estimate.resolved)
-                sharp = estimate.error <= 10 * subject.tolerance * np.maximum(
-                    np.abs(estimate.slope), 1e-2 * largest
-                )
-                if sharp.all() and largest and not self.judge(mode, estimate, floor=1e-9 * largest):
+                sizes = np.maximum(np.abs(estimate.slope), 1e-2 * largest)
+                is_sharp = largest and (estimate.error <= 10 * subject.tolerance * sizes).all()
+                if is_sharp and not self.judge(mode, estimate, floor=1e-9 * largest):
                     return None
             # Where terms cancel, rounding leaves a residue that has nothing to do with the size of f.
             return self.judge(mode, estimate, floor=1e5 * subject.precision * max(largest, 1))
@@ -302,15 +332,11 @@ class _Line:
 
     def judge_pulled(self, upstream: np.ndarray, slope: np.ndarray, allowed: np.ndarray) -> _Mismatch | None:
         subject, used, moved = self.subject, upstream != 0, self.direction != 0
-        gradient = _vector([subject.pullback(_shaped(upstream, subject.ys))[0][self.n]])
+        gradient = _vector(subject.pullback(_shaped(upstream, subject.ys))[0])
         spread = np.abs(upstream * allowed)[used]
-        values = (
-            gradient[moved] @ self.direction[moved],
-            upstream[used] @ slope[used],
-            min(
-                spread.sum(), 2 * spread.max(initial=0) * np.sqrt(spread.size)
-            ),  # Random signs partly cancel.
-        )
+        # The signs are random, so the entries' errors partly cancel.
+        in_all = min(spread.sum(), 2 * spread.max(initial=0) * np.sqrt(spread.size))
+        values = gradient[moved] @ self.direction[moved], upstream[used] @ slope[used], in_all
         if not self.is_wrong(*values):
             return None
         halves = (self.judge_pulled(half, slope, allowed) for half in _halves(upstream))

@@ -1,6 +1,9 @@
 """Finds the line of the user's own code that led to the present call."""
 
+import contextlib
+import functools
 import linecache
+import opcode
 import os
 import sys
 from types import FrameType
@@ -8,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_LIBRARIES = (os.path.dirname(__file__) + os.sep, os.path.dirname(np.__file__) + os.sep)
+_LIBRARIES: tuple[str, ...] = (os.path.dirname(__file__) + os.sep, os.path.dirname(np.__file__) + os.sep)
+_LIBRARIES += tuple(os.path.join(os.path.dirname(np.__path__[0]), name, "") for name in ("scipy", "cupy"))
+_LIBRARIES += (contextlib.__file__, functools.__file__)  # These stand between frames of our own.
 
 
 class Line(NamedTuple):
@@ -30,10 +35,15 @@ def is_users(frame: FrameType) -> bool:
     return not frame.f_code.co_filename.startswith(_LIBRARIES)
 
 
+def is_assigning(frame: FrameType) -> bool:
+    """Whether `frame` is in the middle of `a[i] = x`."""
+    return opcode.opname[frame.f_code.co_code[frame.f_lasti]] in ("STORE_SUBSCR", "STORE_SLICE")
+
+
 def user_line() -> Line:
     """The innermost line on the call stack that is neither minigrad's nor NumPy's."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+    while frame.f_back is not None and not is_users(frame):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 

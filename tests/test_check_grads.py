@@ -101,6 +101,14 @@ def test_names_a_small_leaf_among_large_ones(rng):
     assert "mg.check_grads(loss" in str(error.value)
 
 
+@pytest.mark.parametrize("modes", [MODES, MODES[:1], MODES[1:]])
+def test_names_a_tiny_leaf_among_many_at_order_2(modes):
+    wrong_sin = with_slope(np.sin, with_slope(np.cos, lambda x: -1.001 * np.sin(x)))
+    f = lambda leaves: sum(np.sum(1e-4 * wrong_sin(x) if n == 17 else x**3) for n, x in enumerate(leaves))
+    with pytest.raises(mg.GradientCheckError, match=r"(?s)order 2.*with respect to +leaves\[17\], entry"):
+        mg.check_grads(f, (list(MANY.reshape(20, 2)),), modes=modes)
+
+
 def test_names_the_mode_that_is_wrong():
     f = with_slope(np.sin, np.cos, reverse_slope=np.sin)
     mg.check_grads(f, (0.3,), modes=("forward",))
@@ -210,8 +218,7 @@ def test_a_model_of_30_leaves_takes_few_evaluations(device, rng):
         return scale * np.mean(np.log1p(h**2))
 
     mg.check_grads(loss, (device.put(params), 0.5))
-    lines = 31 + 62 + 32  # The leaves of the function, of its jvp, and of its vjp.
-    assert len(calls) < 10 * lines
+    assert len(calls) < 12 * 30
 
 
 @pytest.mark.parametrize(

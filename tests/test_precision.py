@@ -6,6 +6,13 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.numpy_api.registry import FUNCTIONS
+
+UFUNCS = [
+    f
+    for name, f in vars(np).items()
+    if name in FUNCTIONS and isinstance(f, np.ufunc) and not f.signature and "d" * f.nin + "->d" in f.types
+]
 
 X = np.array([0.5, 1.5, 2.0], np.float32)
 
@@ -16,7 +23,7 @@ MIXED = [
     lambda s, x: (2 * s + 1) ** 2 / -abs(+s) * x,
     lambda s, x: (s * s - s % 1 + 3 / s) * x,
     lambda s, x: (s // 1 + divmod(s, 2)[0] + round(s, 1) + round(s)) * x,
-    lambda s, x: (s > 0) * x,
+    lambda s, x: (s > 0) * 2.0 * x + ((s > 0) + (s > 1) - (0 > s)) * x,  # noqa: SIM300
     lambda s, x: max(s, 0.1) * sum([s, s]) * x,
     lambda s, x: np.maximum(x, s) + np.multiply(s, x) + np.hypot(s, x),
     lambda s, x: np.where(x > 1, s, x),
@@ -76,3 +83,10 @@ def test_every_derivative_has_the_dtype_of_its_value(dtype, device):
 def test_a_float64_derivative_keeps_its_digits_beside_float32_constants():
     c = np.float32(3)
     assert mg.grad(lambda x: x / c + c**x)(np.float64(1)) == pytest.approx(1 / 3 + 3 * np.log(3.0), rel=1e-14)
+
+
+@pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+def test_a_python_number_and_a_numpy_scalar_have_the_same_derivative(ufunc):
+    f = lambda s: ufunc(s, *[0.75 * s + 0.1] * (ufunc.nin - 1))
+    with np.errstate(all="ignore"):
+        np.testing.assert_equal(mg.jvp(f, (0.6,), (1.0,)), mg.jvp(f, (np.float64(0.6),), (1.0,)))

@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import minigrad as mg
 
@@ -106,6 +107,9 @@ LOSSES = [
     (lambda x: X * [x[0], 1, 2], "mg.array"),
     (lambda x: np.fromiter(x, float), "mg.stop_gradient"),
     (lambda x: X.dot(x), "plain @ x"),
+    (lambda x: np.full(3, x[0]), "np.broadcast_to"),
+    (lambda x: scipy.linalg.norm(x), "mg.primitive"),
+    (lambda x: range(x[0]), "int(x)"),
     (lambda x: X.copy().fill(x[0]), "mg.at"),
     (store_entry, "mg.at(a)[i].set(x)"),
     (store_slice, "mg.at(a)[i].set(x)"),
@@ -150,9 +154,13 @@ def test_losing_a_derivative(f, advice, transform):
     assert_refused(lambda: TRANSFORMS[transform](f, X), f, advice)
 
 
-def test_writing_into_an_integer_array():
-    f = lambda x: mg.at(np.zeros(2, int))[0].set(x)
-    assert_refused(lambda: mg.jvp(f, (1.5,), (1.0,)), f, "astype(float)")
+def store_in_integers(x):
+    np.array([0, 0])[0] = x
+
+
+@pytest.mark.parametrize("f", [store_in_integers, lambda x: mg.at(np.zeros(2, int))[0].set(x)])
+def test_writing_into_an_integer_array(f):
+    assert_refused(lambda: mg.jvp(f, (1.5,), (1.0,)), f, "Start from a float array")
 
 
 def store_at(i):

@@ -1,6 +1,7 @@
 """The array that the user's function sees: operators, methods, NumPy's two protocols, and the refusals."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any, NoReturn
@@ -8,16 +9,17 @@ from typing import Any, NoReturn
 from minigrad.backends import HOST, PYTHON_NUMBERS, Array
 from minigrad.backends.metadata import cupy_public_name, public_name
 from minigrad.core.primitive import Primitive
-from minigrad.core.tracer import Tracer, concrete, innermost, settle, snapshot
+from minigrad.core.tracer import Tracer, concrete, innermost, is_differentiated, settle, snapshot
 from minigrad.core.tree import tree_leaves, tree_map
-from minigrad.errors import ArgumentError, LostDerivativeError, UnsupportedAttributeError
+from minigrad.errors import ArgumentError, LostDerivativeError, UnsupportedAttributeError, UnsupportedError
 from minigrad.numpy_api import views
-from minigrad.numpy_api.convert import operands
+from minigrad.numpy_api.convert import is_weak, operands
 from minigrad.numpy_api.indexing import getitem
 from minigrad.numpy_api.products import matmul
 from minigrad.numpy_api.registry import call
 from minigrad.numpy_api.ufuncs import PRIMITIVE_UFUNCS
 from minigrad.ops import elementwise as ops
+from minigrad.source import is_assigning, is_users
 
 Method = Callable[..., Any]
 
@@ -60,11 +62,19 @@ def _has_escaped(x: Tracer) -> bool:
     return x.owner.closed and not isinstance(settle(x), Tracer)
 
 
-def _comparison(op: Primitive, with_non_number: bool) -> Method:
+def _comparison(op: Primitive, with_non_number: bool | None = None) -> Method:
     compare = _binary(op)
-    return lambda self, other: (
-        with_non_number if other is None or isinstance(other, str) else compare(self, other)
-    )
+
+    def method(self: Tracer, other: Any) -> Array:
+        if with_non_number is not None and (other is None or isinstance(other, str)):
+            return with_non_number
+        y = compare(self, other)
+        # Python numbers compare to Python's bool. With NumPy's, `(x > 0) + (x > 1)` would be True and not 2.
+        if self.weak and type(y) is HOST.bool and is_weak(other) and is_users(sys._getframe(1)):
+            return bool(y)
+        return y
+
+    return method
 
 
 def _in_place(operate: Method) -> Method:
@@ -108,7 +118,8 @@ def _numpy(name: str, function: Method, args: tuple[Any, ...], keywords: dict[st
 class TracedArray(Tracer):
     """Behaves like an ndarray wherever the derivative can be kept, and raises wherever it cannot."""
 
-    __array_priority__ = __pandas_priority__ = 10_000  # Makes other libraries' operators defer to ours.
+    # Makes other libraries' operators defer to ours. The last is SymPy's.
+    __array_priority__ = __pandas_priority__ = _op_priority = 10_000
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         if ufunc in PRIMITIVE_UFUNCS and method == "__call__" and not keywords and not self.owner.closed:
@@ -142,8 +153,8 @@ class TracedArray(Tracer):
     __rshift__, __rrshift__, __irshift__ = _arithmetic(ops.right_shift)
     __matmul__, __imatmul__ = matmul, _in_place(matmul)
     __neg__, __abs__, __invert__ = _unary(ops.negative), _unary(ops.absolute), _unary(ops.invert)
-    __lt__, __le__ = _binary(ops.less), _binary(ops.less_equal)
-    __gt__, __ge__ = _binary(ops.greater), _binary(ops.greater_equal)
+    __lt__, __le__ = _comparison(ops.less), _comparison(ops.less_equal)
+    __gt__, __ge__ = _comparison(ops.greater), _comparison(ops.greater_equal)
     __eq__, __ne__ = _comparison(ops.equal, False), _comparison(ops.not_equal, True)
 
     def __pos__(self) -> Array:
@@ -235,11 +246,19 @@ class TracedArray(Tracer):
         return bool(concrete(self, "`if`, `while`, `and`, `or` or `not`"))
 
     def __int__(self) -> int:
+        if is_assigning(sys._getframe(1)) and is_differentiated(settle(self)):
+            raise LostDerivativeError(
+                "Assigning into an array of integers would round this value and lose its derivative. "
+                "Start from a float array, and write a = mg.at(a)[i].set(x)."
+            )
         return int(concrete(self, "int()"))
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind == "f":
-            raise TypeError(f"A {self.dtype} value of shape {self.shape} cannot be used as an integer.")
+            raise UnsupportedError(
+                f"A {self.dtype} value of shape {self.shape} cannot be used as an integer. An integer that is "
+                "differentiated becomes a float: pass a count in another argument, or write int(x)."
+            )
         return operator.index(concrete(self, "an index or a size"))
 
     def __round__(self, ndigits: int | None = None) -> Any:
@@ -281,7 +300,9 @@ class TracedArray(Tracer):
         return self._as_plain("pickling", "  pickling x   pickle mg.stop_gradient(x)").__reduce_ex__(protocol)
 
     def __format__(self, spec: str) -> str:
-        return format(innermost(settle(self)), spec)
+        shown = innermost(settle(self))
+        # Under vmap it holds all the examples, which a format for one number cannot show.
+        return format(shown, spec) if shown.shape == self.shape else str(shown)
 
     def __str__(self) -> str:
         return str(innermost(settle(self)))
@@ -321,6 +342,8 @@ _ARRAY_ADVICE = """\
   a[i] = x                           a = mg.at(a)[i].set(x), or .add(x)
   plain[x]                           mg.at(plain)[x].get()
   plain.dot(x)                       plain @ x
+  np.full(n, x)                      np.broadcast_to(x, n)
+  a function of SciPy's              NumPy's or minigrad.nn's own, or a rule by mg.primitive
   a constant is meant                mg.stop_gradient(x)"""
 
 
