@@ -5,7 +5,7 @@ import sympy as sp
 
 from minigrad.derivations.by_index import IndexWorking
 from minigrad.derivations.by_matrix import MatrixWorking
-from minigrad.derivations.definitions import ELEMENTWISE
+from minigrad.derivations.definitions import ELEMENTWISE, ON_BOOLEANS
 from minigrad.derivations.evaluate import Numbers, tolerance
 from minigrad.derivations.models import Model, Term
 from minigrad.derivations.names import Names
@@ -66,9 +66,11 @@ class FormulaWorking(IndexWorking):
         if found is None or len(self.results) > 1:
             return None
         body, values = found
-        if len(body.equations) > _LONGEST_FORMULA or any(
-            e.op.name not in ELEMENTWISE for e in body.equations
-        ):
+        ops = [
+            ON_BOOLEANS.get(e.op.name, e.op.name) if e.outputs[0].dtype == bool else e.op.name
+            for e in body.equations
+        ]
+        if len(ops) > _LONGEST_FORMULA or not set(ops) <= set(ELEMENTWISE):
             return None
         m = Model(self.results[0], self.names)
         at = m.result_indices()
@@ -89,9 +91,9 @@ class FormulaWorking(IndexWorking):
             m.constants.append(Value(name, array))
             return m.constants[-1].at(at)
 
-        for e in body.equations:
-            conditions = {"where": 1}.get(e.op.name, len(e.inputs) * e.op.name.startswith("logical"))
-            known[e.outputs[0]] = ELEMENTWISE[e.op.name](
+        for op, e in zip(ops, body.equations, strict=True):
+            conditions = 1 if op == "where" else len(e.inputs) * op.startswith("logical")
+            known[e.outputs[0]] = ELEMENTWISE[op](
                 *[written(x, n >= conditions) for n, x in enumerate(e.inputs)]
             )
             if sp.count_ops(known[e.outputs[0]]) > 2 * _LONGEST_FORMULA:

@@ -4,13 +4,15 @@ An entry x[i] changes with x[j] only if i = j, which is δ(i, j). Under a sum ov
 one term with i = j, and both the delta and the sum disappear.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 
 import sympy as sp
 
 from minigrad.derivations.models import TOTAL, Model, Term
-from minigrad.derivations.notation import Expr, Iverson, Link, Value, entry, name_in, summed
+from minigrad.derivations.notation import Expr, Iverson, Link, Value, atoms_in, entry, name_in, summed
+
+Sizes = dict[Expr, int]
 
 _X = sp.Dummy("x", real=True)
 
@@ -70,19 +72,17 @@ def _unnamed_indices(m: Model, x: Value) -> list[Expr]:
 
 def _slopes(m: Model, x: Value, spot: list[Expr]) -> Iterator[tuple[Term, Sequence[Expr]]]:
     """The derivative of each of the model's terms by `x[spot]`, and the indices at which the term reads `x`."""
-    terms = [(term, sp.S.One) for term in m.terms]
+    terms = [(term, sp.S.One) for term in m.terms_with(x.name)]
     if m.total:  # The result also depends on `x` by way of the total: the chain rule, within one step.
         terms += [(m.total, sp.diff(term.body, TOTAL)) for term in m.terms]
     for (body, over, deltas), outer in terms:
-        for atom in body.atoms(sp.Indexed if x.shape else sp.Symbol):
-            if name_in(atom) != x.name:
-                continue
-            read = atom.indices if x.shape else ()
-            if isinstance(body, sp.Product):
-                yield _taken_apart(body.diff(x.at(spot))), read
-            else:
-                slope = m.tidy(outer * _slope(body.xreplace({atom: _X})).xreplace({_X: atom}))
-                yield Term(slope, over, (*zip(read, spot, strict=True), *deltas)), read
+        (atom,) = [atom for atom in atoms_in(body) if name_in(atom) == x.name]
+        read = atom.indices if x.shape else ()
+        if isinstance(body, sp.Product):
+            yield _taken_apart(body.diff(x.at(spot))), read
+        else:
+            slope = m.tidy(outer * _slope(body.xreplace({atom: _X})).xreplace({_X: atom}))
+            yield Term(slope, over, (*zip(read, spot, strict=True), *deltas)), read
 
 
 @lru_cache(maxsize=1024)
@@ -118,64 +118,57 @@ def _taken_apart(slope: Expr) -> Term:
     return Term(body, tuple(over), tuple(deltas))
 
 
-def contracted(term: Term, sizes: dict[Expr, int], watched: Sequence[Expr] = ()) -> tuple[Term, list[Expr]]:
+def contracted(term: Term, sizes: Sizes, watched: Sequence[Expr] = ()) -> tuple[Term, list[Expr]]:
     """`term` without the sums that its deltas settle, and what has then become of the `watched` indices."""
     body, limits = term.body, {i: (first, last) for i, first, last in term.over}
-    deltas, left, watched = list(term.deltas), [], list(watched)
+    deltas, watched = list(term.deltas), list(watched)
     while deltas:
         a, b = deltas.pop(0)
-        if a == b:
+        exact = _solved(b, a, limits, sizes) or _solved(a, b, limits, sizes)
+        if not exact:  # An index array, say: no formula tells which terms the delta keeps.
+            body *= sp.KroneckerDelta(a, b)
             continue
-        solved = _solved(b, a, limits, sizes) or _solved(a, b, limits, sizes)
-        if not solved:
-            left.append((a, b))
-            continue
-        body = body.xreplace(solved)
-        watched = [i.xreplace(solved) for i in watched]
-        deltas, left = (
-            [(p.xreplace(solved), q.xreplace(solved)) for p, q in pairs] for pairs in (deltas, left)
-        )
-        for i, value in solved.items():
+        solved = {}
+        for i, value in exact.items():
+            above, below = value.as_numer_denom()
+            solved[i] = value if below == 1 else sp.floor(value, evaluate=False)
+            if below != 1:  # A slice with a step reaches only every so-manyth entry.
+                body *= Iverson(sp.Eq(sp.Mod(above, below, evaluate=False), 0, evaluate=False))
             first, last = limits.pop(i)
-            # In a running total, an entry is held by all the later ones.
-            if last in limits and limits[last][0] == 0:
+            if (
+                last in limits and limits[last][0] == 0
+            ):  # In a running total, the later entries hold this one.
                 limits[last] = (value, limits[last][1])
             elif _may_be_negative(last - value, sizes):
-                body *= Iverson(_at_most(value, last))
+                body *= Iverson(_at_most(solved[i], last))
             if _may_be_negative(value - first, sizes):
-                body *= Iverson(_at_most(first, value))
+                body *= Iverson(_at_most(first, solved[i]))
+        body, watched = body.xreplace(solved), [i.xreplace(solved) for i in watched]
+        deltas = [(p.xreplace(solved), q.xreplace(solved)) for p, q in deltas]
         limits = {i: (first.xreplace(solved), last.xreplace(solved)) for i, (first, last) in limits.items()}
-    if left:
-        body *= sp.Mul(*[sp.KroneckerDelta(a, b) for a, b in left])
     return Term(body, tuple((i, *ends) for i, ends in limits.items())), watched
 
 
-def _solved(
-    side: Expr, other: Expr, limits: dict[Expr, tuple[Expr, Expr]], sizes: dict[Expr, int]
-) -> dict[Expr, Expr]:
-    """The values of summed indices in `side` that make it equal to `other`. Empty if there is no formula."""
-    weights = {i: w for i, w in side.as_coefficients_dict().items() if i in limits and not other.has(i)}
+def _solved(side: Expr, other: Expr, summed_over: Container[Expr], sizes: Sizes) -> dict[Expr, Expr]:
+    """The values of the summed indices in `side` that make it equal to `other`. Empty if it has none."""
+    weights = {i: w for i, w in side.as_coefficients_dict().items() if i in summed_over and not other.has(i)}
     rest = other - side + sum(w * i for i, w in weights.items())
-    digits = sorted(weights, key=weights.__getitem__)
-    places = [weights[i] * sizes.get(i, 0) for i in digits]
-    if len(digits) > 1 and [weights[i] for i in digits] == [1, *places[:-1]]:
-        # A place in reading order, such as 4·i + j: its indices are its digits.
-        found = {i: rest if weights[i] == 1 else sp.floor(rest / weights[i], evaluate=False) for i in digits}
-        return {i: v if i == digits[-1] else sp.Mod(v, sizes[i], evaluate=False) for i, v in found.items()}
-    for i, weight in weights.items():
-        if abs(weight) == 1:
-            return {i: weight * (other - side) + i}
-    return {}
+    if len(weights) <= 1:
+        return {i: rest / w for i, w in weights.items()}
+    # Only a reshape gives several: a place in reading order, such as 4·i + j, whose digits they are.
+    found = {i: rest if w == 1 else sp.floor(rest / w, evaluate=False) for i, w in weights.items()}
+    leading = max(weights, key=weights.__getitem__)
+    return {
+        i: value if i == leading else sp.Mod(value, sizes[i], evaluate=False) for i, value in found.items()
+    }
 
 
-def _may_be_negative(index: Expr, sizes: dict[Expr, int]) -> bool:
+def _may_be_negative(index: Expr, sizes: Sizes) -> bool:
     weights = dict(index.as_coefficients_dict())
-    least = weights.pop(sp.S.One, 0)
-    # Digits and the entries of index arrays are in range by their making.
-    return (
-        all(i in sizes for i in weights)
-        and least + sum(min(w, 0) * (sizes[i] - 1) for i, w in weights.items()) < 0
-    )
+    constant = weights.pop(sp.S.One, 0)
+    if any(i not in sizes for i in weights):
+        return False  # Digits, and the entries of index arrays, are in range by their making.
+    return constant + sum(min(w, 0) * (sizes[i] - 1) for i, w in weights.items()) <= -1
 
 
 def _at_most(a: Expr, b: Expr) -> sp.Basic:

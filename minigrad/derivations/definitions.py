@@ -107,3 +107,11 @@ ELEMENTWISE: dict[str, Callable[..., sp.Basic]] = {
     "floor_divide": lambda a, b: sp.floor(a / b),
 }
 """For a primitive's name, the function that takes its operands as SymPy expressions."""
+
+ON_BOOLEANS = {
+    "bitwise_and": "logical_and",
+    "bitwise_or": "logical_or",
+    "bitwise_xor": "logical_xor",
+    "invert": "logical_not",
+}
+"""What `&`, `|`, `^` and `~` mean when their result is boolean."""

@@ -13,10 +13,11 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from minigrad.derivations.notation import Expr, Iverson, name_in
+from minigrad.derivations.notation import Expr, Iverson, atoms_in, name_in
 
 _WIDE = np.longdouble
 _GATES = (Iverson, sp.KroneckerDelta, sp.Heaviside)
+_SPECIAL = (sp.erf, sp.erfc, sp.erfinv, sp.gamma, sp.loggamma, sp.polygamma)
 _MOST_PRECISE_POINTS = 5000
 _IN_NUMPY: dict[type, Callable[..., Any]] = {
     Iverson: lambda condition: condition,
@@ -135,18 +136,12 @@ class Evaluator:
         indices = [np.asarray(self._plain(i, at), np.intp) for i in getattr(atom, "indices", ())]
         return np.asarray(array[tuple(i.clip(0, size - 1) for i, size in zip(indices, array.shape))])
 
-    @staticmethod
-    def _atoms(e: Expr) -> list[Expr]:
-        if isinstance(e, sp.Symbol | sp.Indexed):
-            return [e]
-        return list(dict.fromkeys(atom for arg in e.args for atom in Evaluator._atoms(arg)))
-
     def _precise(self, e: Expr, at: dict[Expr, np.ndarray]) -> Numbers:
         if e == 1:
             return Numbers(np.array(1), np.array(tolerance(self.dtype)))
         if e.has(sp.zoo, sp.nan):
             return Numbers(np.array(np.nan), np.array(np.nan))
-        atoms = self._atoms(e)
+        atoms = atoms_in(e)
         points = [np.asarray(self._plain(atom, at), float) for atom in atoms]
         e = e.xreplace(dict(zip(atoms, sp.symbols(f"x:{len(atoms)}", real=True), strict=True)))
         many = np.broadcast(0, *points).size > _MOST_PRECISE_POINTS
@@ -168,9 +163,6 @@ def _in_numpy(e: Expr, count: int) -> Callable[..., Any]:
     return sp.lambdify(
         sp.symbols(f"x:{count}", real=True), e, ["scipy", "numpy"] if e.has(*_SPECIAL) else "numpy"
     )
-
-
-_SPECIAL = (sp.erf, sp.erfc, sp.erfinv, sp.gamma, sp.loggamma, sp.polygamma)
 
 
 @lru_cache(maxsize=512)

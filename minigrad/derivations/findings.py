@@ -40,7 +40,7 @@ class Sample(NamedTuple):
     actual: float
 
 
-@dataclass
+@dataclass(eq=False)
 class Finding:
     """The outcome for one `target` that a step sends a derivative to."""
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from minigrad.derivations.definitions import ELEMENTWISE
+from minigrad.derivations.definitions import ELEMENTWISE, ON_BOOLEANS
 from minigrad.derivations.notation import (
     Expr,
     Extreme,
@@ -16,7 +16,9 @@ from minigrad.derivations.notation import (
     Iverson,
     Range,
     Value,
+    atoms_in,
     entry,
+    name_in,
     summed,
 )
 from minigrad.ops.contract import terms
@@ -51,6 +53,15 @@ class Model:
         self.tidy: Callable[[Expr], Expr] = lambda slope: slope
         """Rewrites a derivative in terms of the result, with the definition, so that `TOTAL` drops out."""
         self.notes: list[tuple[str | Expr, ...]] = []
+        self._readers: dict[str, list[Term]] = {}
+
+    def terms_with(self, name: str) -> list[Term]:
+        """The terms that read the operand `name`."""
+        if not self._readers:  # Worked out once, since `np.stack` may have thousands of operands.
+            for term in self.terms:
+                for atom in atoms_in(term.body):
+                    self._readers.setdefault(name_in(atom), []).append(term)
+        return self._readers.get(name, [])
 
     def result_indices(self) -> list[Expr]:
         self.at = self.indices.of(self.y)
@@ -66,6 +77,7 @@ class Model:
 def model_of(name: str, y: Value, operands: list[Value], params: Any, avoid: Container[str]) -> Model | None:
     """The model of the primitive `name`, if there is one. Its indices keep clear of the names in `avoid`."""
     m = Model(y, avoid)
+    name = ON_BOOLEANS.get(name, name) if y.array.dtype == bool else name
     if name in ELEMENTWISE:
         at = m.result_indices()
         m.terms = [Term(ELEMENTWISE[name](*[x.at(at) for x in operands]))]
@@ -75,8 +87,10 @@ def model_of(name: str, y: Value, operands: list[Value], params: Any, avoid: Con
             m.notes.append((_KINKS[name][1],))
             if name == "hypot":
                 _flat_at_the_tip(m)
-    elif name in _BUILDERS:
-        m.terms = list(_BUILDERS[name](m, *operands, **params))
+        elif name in ("maximum", "minimum") and not np.isnan(y.array).any():
+            m.tidy = lambda slope: slope.replace(sp.Heaviside, _as_comparison)
+    elif name in BUILDERS:
+        m.terms = list(BUILDERS[name](m, *operands, **params))
     return m if m.terms else None
 
 
@@ -95,6 +109,12 @@ _KINKS: dict[str, tuple[Callable[..., Any], str]] = {
     "fmod": (lambda a, b: (np.fmod(a, b) == 0) & (a != 0), _JUMP),
 }
 """How to tell that an operation is at a kink, and the convention that applies there."""
+
+
+def _as_comparison(difference: Expr, at_zero: Expr) -> Expr:
+    """Away from a tie, SymPy's step function of a - b is just the bracket [a > b]."""
+    a = sp.Add(*[term for term in sp.Add.make_args(difference) if not term.could_extract_minus_sign()])
+    return Iverson(sp.Lt(a - difference, a) if a.is_Number else sp.Gt(a, a - difference))
 
 
 def _flat_at_the_tip(m: Model) -> None:
@@ -296,7 +316,7 @@ def _scatter_add(m: Model, x: Value, *lists: Value, shape: Sequence[int]) -> Ite
     yield Term(x.at([*own, *at[len(lists) :]]), m.indices.ranges(own), deltas)
 
 
-_BUILDERS: dict[str, Callable[..., Iterator[Term]]] = {
+BUILDERS: dict[str, Callable[..., Iterator[Term]]] = {
     "matmul": _contraction,
     "einsum": _contraction,
     "sum": _sum,

@@ -41,6 +41,13 @@ def name_in(atom: Expr) -> str:
     return atom.base.name if isinstance(atom, sp.Indexed) else atom.name
 
 
+def atoms_in(e: Expr) -> list[Expr]:
+    """The numbers and entries that `e` reads, without looking into their indices."""
+    if isinstance(e, sp.Symbol | sp.Indexed):
+        return [e]
+    return list(dict.fromkeys(atom for arg in e.args for atom in atoms_in(arg)))
+
+
 def summed(body: Expr, over: Sequence[Range]) -> Expr:
     return sp.Sum(body, *over[::-1]) if over and body != 0 else body  # SymPy lists the innermost sum first.
 

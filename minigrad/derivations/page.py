@@ -22,10 +22,9 @@ from minigrad.derivations.steps import Step, worked_out
 from minigrad.derivations.sweep import on_host
 from minigrad.derivations.wording import equation_of, factor, step_lines
 from minigrad.program.program import Atom, Var
-from minigrad.transforms.attach import custom_call
 
 _SHORT = 12  # Up to this many steps are all in plain view.
-_LONG = 30  # Beyond this many, those that repeat earlier ones are left out.
+_LONG = 30  # Beyond this many (twice as many, if they fold), those that repeat earlier ones are left out.
 _ORDINALS = ["first", "second", "third", "fourth"]
 
 
@@ -59,20 +58,20 @@ def _headline(s: Style, story: Story) -> str:
     wrong = [n for n, step in enumerate(steps, 1) if step._verdict >= Verdict.WRONG_ON_PROBE]
     unchecked = [n for n, step in enumerate(steps, 1) if step._verdict == Verdict.UNCHECKED]
     nudged = [n for n, step in enumerate(steps, 1) if step.checked_by == "finite differences"]
-    found = [s.strong(f"✗ The rule is wrong in {_listed(wrong)}.")] if wrong else []
+    found = [f"{s.sign(False)} " + s.strong(f"The rule is wrong in {_listed(wrong)}.")] if wrong else []
     found += [s.strong(f"{_listed(unchecked).capitalize()} could not be checked.")] if unchecked else []
-    found += [s.strong(f"✗ {fault}") for fault in story.faults]
+    found += [f"{s.sign(False)} {s.strong(fault)}" for fault in story.faults]
     if not found and len(nudged) < len(steps):
         count = {1: "The one step agrees", 2: "Both steps agree"}.get(
             len(steps), f"All {len(steps):,} steps agree"
         )
         found = [
-            f"✓ {count} with SymPy"
+            f"{s.sign(True)} {count} with SymPy"
             + f" or, in {_listed(nudged)}, with finite differences" * bool(nudged)
             + "."
         ]
     elif not found and steps:
-        found = ["✓ Checked by finite differences, for want of a formula."]
+        found = [f"{s.sign(True)} Checked by finite differences, for want of a formula."]
     return " ".join([s.strong(f"The {what} of {s.code(story.name)}, in {mode} mode."), *found])
 
 
@@ -141,11 +140,13 @@ class _PassPage:
             )
         if len(equations) > _LONG:
             rows.append([f"… and {len(equations) - _LONG:,} more", "", ""])
-        table = [s.table(["Operation", "Value", "Code"], rows)] if rows else []
-        if len(equations) <= 8:
+        heads = ["Operation", "Value", "Code"][: 2 + any(row[2] for row in rows)]
+        table = [s.table(heads, [row[: len(heads)] for row in rows])] if rows else []
+        # The steps repeat the equations. So the table is worth its room only if it has numbers to add.
+        if len(equations) <= 8 and not (s.can_fold and any(var.shape for var in self.makers)):
             yield from table
         elif s.can_fold:
-            yield s.folded(f"The {len(equations):,} operations", table)
+            yield s.folded(f"The {len(equations):,} operations, with their shapes and values", table)
 
     def _inputs(self) -> str:
         s, parts = self.s, []
@@ -181,7 +182,7 @@ class _PassPage:
         s, mark = self.s, self.s.marked("v", self.sweep.accent)
         nth = f"{_ORDINALS[self.order - 1].capitalize()} " * (self.order > 1)
         if self.sweep.reverse:
-            meaning = s.math(mark, s.quotient(self._symbol(output), "v"))
+            meaning = s.math(mark, s.quotient(self._symbol(output), "v", flat=True))
             start = self._described(self._carried(output), on_host(self.done.seeds[0]))
             rule = "Each step multiplies its upstream by its local derivative."
             return (
@@ -191,7 +192,7 @@ class _PassPage:
         title = s.strong(nth + "tangent pass." if nth else "Tangent pass.")
         if self.story.directions is None:
             (x,) = self.program.inputs
-            return f"{title} Write {s.math(mark, s.quotient('v', self._symbol(x)))}, and start from {s.math(self._carried(x), '1')}."
+            return f"{title} Write {s.math(mark, s.quotient('v', self._symbol(x), flat=True))}, and start from {s.math(self._carried(x), '1')}."
         return (
             f"{title} Write {s.math(mark)} for the rate at which {s.math('v')} changes as the input moves in one"
             f" direction. We take {self._directions()}."
@@ -199,14 +200,14 @@ class _PassPage:
 
     def _shown(self) -> set[Step]:
         steps = list(self.numbers)
-        if len(steps) <= _LONG:
+        most = 2 * _LONG if self.s.can_fold else _LONG
+        if len(steps) <= most:
             return set(steps)
         seen: Counter[object] = Counter()
         fresh = []
         for step in steps:
             seen[step.line, step.op] += 1
             fresh += [step] * (seen[step.line, step.op] <= 2)
-        most = 2 * _LONG if self.s.can_fold else _LONG
         return {*fresh[: most - 1], steps[-1], *[step for step in steps if not step.ok][:_SHORT]}
 
     def _steps(self) -> Iterator[str]:
@@ -226,29 +227,28 @@ class _PassPage:
                 )
                 continue
             code = s.code(_shortened(line.text, 80)) if line.text else f"line {line.number}"
-            source = "made by the engine's rules" if line == NO_LINE else code
-            body = [self._step(step) for step in steps]
+            source = "from the engine's rules" if line == NO_LINE else code
             if s.can_fold and len(self.numbers) > _SHORT:
-                yield s.folded(f"{'✗' if bad else '✓'} {span}: {source}", body, is_open=bool(bad) or n == 0)
+                summary = f"{s.sign(not bad)} {span}: {source}"
+                yield s.folded(summary, [self._step(step) for step in steps], is_open=bool(bad) or n == 0)
             else:
-                place = [s.aside(f"line {line.number}")] if line.text else []
-                yield from [
-                    s.gap.join([s.aside(source.capitalize() + ":") if line == NO_LINE else source, *place]),
-                    *body,
-                ]
+                origin = f"line {line.number}: {source}" if line.text else source
+                yield from (self._step(step, origin * (step is steps[0])) for step in steps)
 
-    def _step(self, step: Step) -> str:
+    def _step(self, step: Step, origin: str = "") -> str:
         s = self.s
         lines = step_lines(s, step._working, step._findings, self.shared, self.said)
         lines[0] += "".join(self._introductions(step))
         equation = step._working.equation
-        if equation.op is custom_call and step._working.may_be_blind and not step.forward.atoms(AppliedUndef):
-            lines[0] += s.gap + s.aside(f"(the body of {s.code(step.op)})")
+        asides = [origin] if origin else []
+        if step._working.may_be_blind and not step.forward.atoms(AppliedUndef):
+            asides.append(f"the body of {s.code(step.op)}")
         elif equation.called != step.op and equation.called in step.line.text:
-            lines[0] += s.gap + s.aside(f"(part of {s.code(equation.called)})")
+            asides.append(f"part of {s.code(equation.called)}")
+        lines[0] += s.gap + s.aside(", ".join(asides)) if asides else ""
         for finding in step._findings:
             if finding.target in self.shared and finding is self.done.received[finding.target][-1]:
-                lines.append(self._fan_out(finding.target))
+                lines += [self._fan_out(finding.target)] * (len(lines) < _SHORT)
         return s.paragraph(lines, label=f"{self.numbers[step]}.")
 
     def _introductions(self, step: Step) -> Iterator[str]:

@@ -29,17 +29,32 @@ def _is_whole_axis(first: Expr, last: Expr) -> bool:
     return first == 0 and last.is_number
 
 
-def _in_order(s: "Style", e: Any, times: str) -> str:
+def _in_order(s: "Style", e: Any) -> str:
     sign, a, b = e.args
     second = s.bracketed(s.doprint(b)) if b.is_Number and b < 0 else s.doprint(b)
-    return s.doprint(a) + (times if sign.name == "*" else f" {sign.name} ") + second
+    return s.doprint(a) + (s.times if sign.name == "*" else f" {sign.name} ") + second
+
+
+def _polished(latex: str) -> str:
+    for plain, safe in (
+        ("<", r"\lt "),
+        (">", r"\gt "),
+        ("|", r"\vert "),
+    ):  # Markdown has other uses for these.
+        latex = latex.replace(plain, safe)
+    count = 1
+    while count:  # Brackets that can grow are set loosely, so they are kept for what is tall.
+        latex, count = re.subn(
+            r"\\left\(((?:(?!\\left|\\right|\\frac|\\sum|\\prod).)*)\\right\)", r"(\1)", latex
+        )
+    return r"\displaystyle " * bool(re.search(r"\\frac|\\sum_|\\prod_", latex)) + latex.strip()
 
 
 class Text(StrPrinter):
     """Plain text, with names as they would be in code: `z_bar`."""
 
     times, dots, delta, indicator = " · ", "...", "δ", "[...]"
-    gap = "  "
+    gap = "    "
     can_fold = False
     printmethod = None  # Otherwise some classes of SymPy's would print themselves, in their own way.
 
@@ -52,6 +67,9 @@ class Text(StrPrinter):
         return text
 
     aside = strong
+
+    def sign(self, right: bool) -> str:
+        return "✓" if right else "✗"
 
     def beside(self, formula: str, verdict: str) -> list[str]:
         if len(formula) <= _WIDTH - 8:
@@ -99,7 +117,7 @@ class Text(StrPrinter):
     def marked(self, letter: str, accent: str) -> str:
         return f"{letter}_{accent}"
 
-    def quotient(self, y: str, x: str, order: int = 1) -> str:
+    def quotient(self, y: str, x: str, order: int = 1, flat: bool = False) -> str:
         power = ["", "²", "³", "⁴"][order - 1]
         return f"∂{power}{y}/∂{x}{power}"
 
@@ -147,7 +165,7 @@ class Text(StrPrinter):
         return self.quotient(*map(self._print, e.args))
 
     def _print_InOrder(self, e: Any) -> str:
-        return _in_order(self, e, "·")
+        return _in_order(self, e)
 
     def _print_Iverson(self, e: Any) -> str:
         return f"[{self._print(e.args[0])}]"
@@ -160,7 +178,7 @@ class Text(StrPrinter):
         return f"δ({self._print(e.args[0])}, {self._print(e.args[1])})"
 
     def _print_Heaviside(self, e: Any) -> str:
-        return f"H({self._print(e.args[0])})"
+        return f"step({self._print(e.args[0])})"
 
     def _print_Relational(self, e: Any) -> str:
         return f"{self._print(e.lhs)} {e.rel_op} {self._print(e.rhs)}"
@@ -185,7 +203,7 @@ class Latex(LatexPrinter):
     """Markdown, with LaTeX that both MathJax and math-core take."""
 
     times, dots, delta, indicator = r" \cdot ", r"\cdots", r"\delta", r"\mathbf{1}(\ldots)"
-    gap = "&ensp;"
+    gap = "&emsp; "
     can_fold = True
 
     def __init__(self, names: Names) -> None:
@@ -198,10 +216,17 @@ class Latex(LatexPrinter):
         return f"<small>{text}</small>"
 
     def beside(self, formula: str, verdict: str) -> list[str]:
-        return [formula, verdict]
+        return [f'{formula}&emsp; <span style="display: inline-block">{verdict}</span>']
+
+    def sign(self, right: bool) -> str:
+        return f'<span style="color: {"#2e9e5b" if right else "#e5484d"}">{"✓" if right else "✗"}</span>'
 
     def paragraph(self, lines: Sequence[str], label: str = "") -> str:
-        return f"**{label}**&ensp;" * bool(label) + "<br>&emsp;&emsp;".join(lines)
+        indented = [
+            f'<span style="display: inline-block; margin: 0.25em 0 0.25em 1.6em">{x}</span>'
+            for x in lines[1:]
+        ]
+        return f"**{label}**&ensp;" * bool(label) + "<br>".join([lines[0], *indented])
 
     def prose(self, text: str) -> str:
         return text
@@ -226,11 +251,7 @@ class Latex(LatexPrinter):
         # Each side is a formula of its own, so that a narrow page can break the line between them.
         sign = r" \mathrel{+}= " if adds else " = "
         formulas = [sign.join(sides[:2]), *[f"{{}} = {side}" for side in sides[2:]]]
-        safe = {"<": r"\lt ", ">": r"\gt ", "|": r"\vert "}  # These three mean something else to Markdown.
-        formulas = [re.sub("[<>|]", lambda m: safe[m[0]], x).strip() for x in formulas]
-        return " ".join(
-            rf"$\displaystyle {x}$" if r"\frac" in x or r"\sum_" in x else f"${x}$" for x in formulas
-        )
+        return "<wbr>".join(f"${_polished(x)}$" for x in formulas)
 
     def figure(self, x: float, count: int = 4) -> str:
         return re.sub(r"e(.+)", r"×10<sup>\1</sup>", digits(x, count)).replace("-", "−").replace("nan", "NaN")
@@ -239,20 +260,22 @@ class Latex(LatexPrinter):
         if not x.shape:
             return self.number(float(x))
         if x.ndim == 1 and _is_small(x):
-            return "(" + r",\ ".join(map(self.array, x)) + ")"
+            return "(" + r",\ ".join(f"{{{self.array(number)}}}" for number in x) + ")"
         rows = (" & ".join(map(self.array, row)) for row in x)
         return r"\begin{pmatrix}" + r" \\ ".join(rows) + r"\end{pmatrix}" if _is_small(x) else ""
 
     def marked(self, letter: str, accent: str) -> str:
         return rf"\{accent}{{{letter}}}"
 
-    def quotient(self, y: str, x: str, order: int = 1) -> str:
+    def quotient(self, y: str, x: str, order: int = 1, flat: bool = False) -> str:
         power = f"^{order}" * (order > 1)
-        return rf"\frac{{\partial{power} {y}}}{{\partial {x}{power}}}"
+        y, x = (r"\, " * (r"\mathrm" in name.partition("[")[0]) + name for name in (y, x))
+        above, below = rf"\partial{power} {y}", rf"\partial {x}{power}"
+        return f"{above} / {below}" if flat else rf"\frac{{{above}}}{{{below}}}"
 
     def number(self, x: float) -> str:
         text = re.sub(r"e(-?\d+)", r" \\times 10^{\1}", digits(x))
-        return text.replace("inf", r"\infty").replace("nan", r"\mathrm{NaN}")
+        return text.removeprefix(r"1 \times ").replace("inf", r"\infty").replace("nan", r"\mathrm{NaN}")
 
     def bracketed(self, text: str) -> str:
         return rf"\left({text}\right)" if re.search(r"\\frac|\\sum|\\prod", text) else f"({text})"
@@ -288,6 +311,12 @@ class Latex(LatexPrinter):
             return rf"{self.parenthesize(e.arg.arg, 70)}^{{-\top}}"
         return rf"{self.parenthesize(e.arg, 70)}^{{-1}}"
 
+    def _print_floor(self, e: Any, exp: str | None = None) -> str:
+        above, below = e.args[0].as_numer_denom()
+        if exp or not below.is_Integer:
+            return super()._print_floor(e, exp)
+        return rf"\lfloor {self.parenthesize(above, 45)} / {below} \rfloor"  # An index has no room for a fraction.
+
     def _print_Determinant(self, e: Any) -> str:
         return rf"\det({self._print(e.arg)})"
 
@@ -301,7 +330,7 @@ class Latex(LatexPrinter):
         return self.quotient(*map(self._print, e.args))
 
     def _print_InOrder(self, e: Any) -> str:
-        return _in_order(self, e, self.times if e.args[2].is_Number else r" \, ")
+        return _in_order(self, e)
 
     def _print_Iverson(self, e: Any, exp: str | None = None) -> str:
         return rf"\mathbf{{1}}({self._print(e.args[0])})"
@@ -314,7 +343,7 @@ class Latex(LatexPrinter):
         return rf"\delta({self._print(e.args[0])}, {self._print(e.args[1])})"
 
     def _print_Heaviside(self, e: Any, exp: str | None = None) -> str:
-        return f"H({self._print(e.args[0])})"
+        return rf"\operatorname{{step}}({self._print(e.args[0])})"
 
     def _print_AppliedUndef(self, e: Any) -> str:
         return f"{self.names.latex(e.func.__name__)}({', '.join(map(self._print, e.args))})"

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 import sympy as sp
 
-from minigrad.core.primitive import Elementwise
+from minigrad.core.primitive import Elementwise, Linear
 from minigrad.derivations.findings import Finding, Verdict
 from minigrad.derivations.notation import Expr, Iverson, Link, Partial, entry
 from minigrad.derivations.printing import Style, digits
@@ -22,10 +22,16 @@ def step_lines(
 ) -> list[str]:
     """The lines of a step. Targets in `shared` get other contributions too, and `said` is not said again."""
     lines = [equation_of(s, w)]
-    for finding in findings:
+    shown = [x for n, x in enumerate(findings) if n < 2 or len(findings) <= 4 or x.verdict != Verdict.RIGHT][
+        :6
+    ]
+    for finding in shown:
         lines += s.beside(
             _chain_rule(s, w, finding, finding.target in shared), _verdict(s, finding, w.reverse)
         )
+    if rest := [x for x in findings if x not in shown]:
+        right = sum(x.verdict == Verdict.RIGHT for x in rest)
+        lines.append(s.aside(f"Likewise for {len(rest):,} more operands, of which {right:,} agree."))
     said = set() if said is None else said
     sentences = ["".join(x if isinstance(x, str) else s.math(s.doprint(x)) for x in note) for note in w.notes]
     notes = list(dict.fromkeys([*sentences, *_sums(s, w, findings)]))
@@ -36,6 +42,8 @@ def step_lines(
 
 def equation_of(s: Style, w: Working) -> str:
     y, definition = w.definition
+    if definition.is_Add and len(definition.args) > 4 and isinstance(w.equation.op, Linear):
+        return s.math(s.doprint(y), _sum_of(s, [s.doprint(term) for term in definition.as_ordered_terms()]))
     return s.math(s.doprint(y), s.doprint(definition if w.shown is None else w.shown))
 
 
@@ -113,18 +121,20 @@ def _verdict(s: Style, finding: Finding, reverse: bool) -> str:
             else {1: "", 2: "; both agree"}.get(size, f"; all {size:,} agree")
         )
         if finding.spoiled:
-            return s.aside(f"✓ What came in is not finite, so a probe stood in: {numbers}{extent}")
-        return s.aside(f"✓ {numbers}{extent}")
+            return s.aside(
+                f"{s.sign(True)} What came in is not finite, so a probe stood in: {numbers}{extent}"
+            )
+        return s.aside(f"{s.sign(True)} {numbers}{extent}")
     if finding.verdict == Verdict.UNCHECKED:
         return f"{s.strong('Not checked:')} there is no finite slope here to set beside the engine's {s.figure(actual)}."
     if finding.verdict == Verdict.WRONG:
-        return f"{s.strong('✗ Wrong:')} {numbers}."
+        return f"{s.sign(False)} {s.strong('Wrong:')} {numbers}."
     given = [s.figure(x) for x in finding.incoming.values()]
     probe = f"a probe of {given[0]}" if len(given) == 1 else "a probe"
     luck = (
         "" if finding.spoiled else ", though right by luck for this " + ("upstream" if reverse else "tangent")
     )
-    return f"{s.strong('✗ Wrong')}{luck}. With {probe} in its place: {numbers}."
+    return f"{s.sign(False)} {s.strong('Wrong')}{luck}. With {probe} in its place: {numbers}."
 
 
 def _sums(s: Style, w: Working, findings: Sequence[Finding]) -> Iterator[str]:
@@ -146,4 +156,4 @@ def _glossary(s: Style, findings: Sequence[Finding]) -> Iterator[str]:
         if finding.formula.expression.has(Iverson):
             yield f"{s.math(s.indicator)} is 1 where its condition holds; elsewhere the term is left out."
         if finding.formula.expression.has(sp.Heaviside):
-            yield f"The step function {s.math('H')} is 1 above zero and 0 below."
+            yield "The step function is 1 above zero, 0 below, and 1/2 at zero."

@@ -38,9 +38,11 @@ class Working:
         self.results = [self._value(sweep, y) for y in equation.outputs]
         self.operands = [self._value(sweep, x) for x in equation.inputs]
         # x * x has one value in two places. The engine differentiates each place, so each gets a name.
+        first: dict[str, int] = {}
         for n, x in enumerate(self.operands):
-            if x.name and any(x.name == other.name for other in self.operands[:n]):
+            if x.name and first.setdefault(x.name, n) != n:
                 x.name += f"#{n}"
+        self._twins = [x for x in self.operands if "#" in x.name]
         pairs = zip(self.operands, equation.inputs, strict=True)
         self.places = [(x, var) for x, var in pairs if isinstance(var, Var) and var in self.carried]
         """The operands that have a derivative."""
@@ -97,9 +99,10 @@ class Working:
 
     def real_names(self, e: Any) -> Any:
         """`e` without the marks that tell the places of one value apart."""
-        twins = [x for x in self.operands if "#" in x.name]
-        renamed = {entry(x.name): entry(x.name.partition("#")[0]) for x in twins}
-        for x in e.atoms(sp.IndexedBase, sp.MatrixSymbol) if twins else ():
+        if not self._twins:
+            return e
+        renamed = {entry(x.name): entry(x.name.partition("#")[0]) for x in self._twins}
+        for x in e.atoms(sp.IndexedBase, sp.MatrixSymbol):
             name = x.name.partition("#")[0]
             renamed[x] = sp.MatrixSymbol(name, *x.shape) if x.is_Matrix else sp.IndexedBase(name, real=True)
         return e.xreplace(renamed)

@@ -1,0 +1,119 @@
+"""How a derivation reads, as text and on a page."""
+
+import html
+import re
+
+import markdown
+import numpy as np
+import pytest
+
+import minigrad as mg
+from docs_build.mathml import MathExtension
+
+X = np.random.default_rng(0).normal(size=(5, 3))
+
+
+def text(derivation):
+    return " ".join(str(derivation).split())
+
+
+def typeset(report):
+    """The HTML that the site would show. LaTeX that it cannot set raises."""
+    page = markdown.markdown(report._repr_markdown_(), extensions=["tables", "md_in_html", MathExtension()])
+    assert not re.search(r"[$\\]|\*\*", re.sub("<code>.*?</code>", "", page)), "something was left as markup"
+    return page
+
+
+def test_a_scalar_step_shows_every_part():
+    def loss(w, b):
+        z = 2 * w + b
+        return np.tanh(z)
+
+    page = text(mg.explain(loss, 0.5, -0.5))
+    assert "at w = 0.5, with b = -0.5 held fixed" in page
+    assert re.search(r"1\. L = tanh\(z\) line \d+: `return np.tanh\(z\)`", page)
+    assert (
+        "z_bar = L_bar · ∂L/∂z = L_bar · (1 - tanh(z)**2) = 1 · 0.7864 = 0.7864 ✓ SymPy 0.7864, engine 0.7864"
+        in page
+    )
+    assert page.endswith("∂L/∂w = w_bar = 2 - 2·tanh(b + 2·w)**2 = 1.573.")
+
+
+def test_a_fan_out_shows_its_sum():
+    page = text(mg.explain(lambda x: 3 * x + x**2, 2.0))
+    assert page.count("x_bar +=") == 2 and "x_bar = 4 + 3 = 7" in page
+
+
+def test_only_a_marked_axis_is_called_the_batch():
+    def f(W, c, X):
+        Y = X @ W
+        return np.sum(np.sin(Y + c))
+
+    W, c = np.ones((3, 5)), np.ones((5, 1))
+    page = text(mg.explain(f, W, c, mg.Batch(X), argnums=(0, 1)))
+    assert "W_bar[j,k] = Σ_b Y_bar[b,k] · ∂Y[b,k]/∂W[j,k] = Σ_b Y_bar[b,k] · X[b,j]" in page
+    assert page.count("Σ_b is a sum over the batch of 5 examples") == 1
+    assert "c was broadcast, and Σ_i adds up its uses" in page
+    assert "batch" not in text(mg.explain(f, W, c, X, argnums=(0, 1)))
+
+
+def test_names_come_from_the_code_and_stay_distinct():
+    def f(params, v1, h_bar):
+        first, L = params["layers"][0], params["scale"]
+        h = first * v1
+        h = np.sin(h) * h_bar
+        return np.exp(h) * L * params["layers"][1]
+
+    derivation = mg.explain(f, {"layers": [0.1, 0.2], "scale": 0.3}, 0.4, 0.5, argnums=(0, 1, 2))
+    made = [step.forward.lhs.name for step in derivation.steps]
+    read = {symbol.name for step in derivation.steps for symbol in step.forward.rhs.free_symbols}
+    assert derivation.ok and len(set(made)) == len(made) and {"h1", "h2"} <= set(made)
+    assert read - set(made) == {"first", "L", "layers_1", "v1", "h_bar"}
+
+
+def test_names_and_source_stay_text():
+    def f(θ, größe, _a__b_, table):
+        my_x = θ * größe * (θ < 1)  # <b>$x$</b> | "q" `t` *a* &amp; \n
+        return my_x * _a__b_ * table["<i>}$ %"] * table["名前"]
+
+    f.__name__ = "<script>"
+    derivation = mg.explain(f, 0.5, 2.0, 3.0, {"<i>}$ %": 1.5, "名前": 2.5}, argnums=(0, 1, 2, 3))
+    page = typeset(derivation)
+    assert not re.search("<(b|i|script|em)>", page)
+    shown = [html.unescape(code) for code in re.findall("<code>(.*?)</code>", page)]
+    assert {derivation.steps[-1].line.text, "<script>", "table['<i>}$ %']"} <= set(shown)
+    assert "größe" in page and "θ" in page
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "forward"}, {"order": 2}])
+def test_every_notation_is_typeset(options):
+    def f(square, alpha):
+        picked = np.where((square > 0) & (square < 1), abs(square), 1e-7)[::2].reshape(6)[[0, 0, 3]]
+        logits = np.linalg.solve(square, np.cumprod(picked)) + np.linalg.slogdet(square)[1] % alpha
+        spectrum = np.linalg.eigh(np.linalg.inv(square))[0] * np.linalg.det(square)
+        return np.max(mg.nn.softmax(np.concatenate([logits, spectrum]))) + np.maximum(alpha, 2.0)
+
+    derivation = mg.explain(f, X[:3], 2.0, argnums=(0, 1), **options)
+    assert derivation.ok and "<math" in typeset(derivation)
+    assert all("<math" in typeset(step) and str(step) for step in derivation.steps)
+
+
+def test_a_long_program_is_folded_but_not_its_wrong_step():
+    wrong = mg.custom_gradient(lambda x: (2 * x, lambda upstream: upstream))
+
+    def f(x):
+        for n in range(150):
+            x = wrong(x) if n == 70 else np.sin(x)
+        return x
+
+    derivation = mg.explain(f, 1.0)
+    page = typeset(derivation)
+    assert len(derivation.steps) == 150 and len(str(derivation).splitlines()) < 50
+    assert "wrong in step 80" in text(derivation) and "Wrong" in text(derivation)
+    assert any("Wrong" in part for part in re.findall("<details open.*?</details>", page, re.S))
+
+
+def test_an_operation_with_many_operands_is_not_dumped():
+    derivation = mg.explain(lambda xs: np.sum(np.stack(xs) ** 2), list(X.ravel()))
+    (step,) = [step for step in derivation.steps if step.op == "concatenate"]
+    assert derivation.ok and len(step.expected) == 15 and len(str(step)) < 800
