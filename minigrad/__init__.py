@@ -33,6 +33,7 @@ from minigrad.errors import (
 )
 from minigrad.numpy_api.convert import array
 from minigrad.numpy_api.indexing import at
+from minigrad.symbols.symbolic import symbolic
 from minigrad.transforms.checkpoint import checkpoint
 from minigrad.transforms.control import cond, scan, switch, while_loop
 from minigrad.transforms.custom import custom_gradient
@@ -71,6 +72,7 @@ __all__ = [
     "while_loop",
     "scan",
     "explain",
+    "symbolic",
     "draw",
     "check_grads",
     "debug_nans",

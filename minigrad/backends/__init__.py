@@ -1,14 +1,16 @@
-"""What an array is. The only part of minigrad that knows how NumPy and CuPy differ.
+"""What an array is. The only part of minigrad that knows how NumPy, CuPy and SymPy differ.
 
 The backend follows the data: `backend_of` looks at the operands, so there is no global switch.
 """
 
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from minigrad.backends.base import Backend
+from minigrad.backends.base import Backend, Expressions
 from minigrad.backends.host import HOST
 from minigrad.errors import UnsupportedError
 
@@ -19,11 +21,18 @@ PYTHON_NUMBERS = frozenset({bool, int, float})
 _NUMPY_TYPES = {np.ndarray} | {np.dtype(code).type for code in "?bhilqBHILQefdg"}
 HOST_TYPES = PYTHON_NUMBERS | _NUMPY_TYPES
 
+symbol_reader: ContextVar[Callable[[Any], Array] | None] = ContextVar("symbol_reader", default=None)
+"""While `mg.symbolic` runs, the function that turns SymPy's objects into arrays."""
+
 
 def backend_of(*values: Array) -> Backend:
     """The backend that holds these plain values. Scalars go along with any backend."""
     for value in values:
-        if type(value) not in HOST_TYPES and _is_cupy(value):
+        if type(value) in HOST_TYPES:
+            continue
+        if isinstance(value, Expressions):
+            return value.backend
+        if _is_cupy(value):
             from minigrad.backends.cuda import cuda_backend
 
             return cuda_backend()
@@ -45,6 +54,12 @@ def plain_array(value: Any) -> Array:
     if type(value) not in _NUMPY_TYPES and not _is_cupy(value):
         value = _convert(value)
     if value.dtype.kind not in "fiub":
+        if (read := symbol_reader.get()) and (found := read(value)) is not value:
+            return found
+        if any(type(entry).__module__.startswith("sympy.") for entry in value.flat[:1]):
+            raise UnsupportedError(
+                "This value is SymPy's. To work on symbols, write mg.symbolic(mg.grad(f))(x)."
+            )
         if value.dtype.kind == "c":
             raise UnsupportedError(
                 "minigrad differentiates real numbers only, but this value is complex. "
@@ -58,6 +73,8 @@ def plain_array(value: Any) -> Array:
 
 
 def _convert(value: Any) -> Array:
+    if isinstance(value, Expressions):
+        return value
     # np.asarray would take these two, and quietly change what they mean.
     if isinstance(value, np.matrix):
         raise UnsupportedError("np.matrix gives * and ** other meanings. Convert it with np.asarray(m).")

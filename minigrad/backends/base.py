@@ -13,6 +13,8 @@ class Backend:
     name: str
     on_host: bool
     """Whether looking at a value is free. On a device it would wait for all the work queued so far."""
+    exact = False
+    """Whether it computes without rounding, so that a rule need not take a detour to keep its digits."""
 
     def __init__(self, library: Any) -> None:
         self.library = library
@@ -43,3 +45,13 @@ class Backend:
         for index, size in zip(indices, shape, strict=False):
             if (outside := (index < -size) | (index >= size)).any():
                 raise IndexingError(f"Index {index[outside][0]} is out of range for an axis of size {size}.")
+
+
+class Expressions:
+    """An array of the SymPy backend: a NumPy array of `entries`, which stand for numbers of type `dtype`."""
+
+    def __init__(self, backend: Backend, entries: Any, dtype: Any) -> None:
+        self.backend = backend
+        self.entries = entries
+        self.shape: tuple[int, ...] = entries.shape
+        self.dtype = dtype

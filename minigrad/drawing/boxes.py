@@ -19,7 +19,7 @@ from minigrad.ops.contract import terms
 from minigrad.program.program import Atom, Var
 
 _MOST_NUMBERS = 4
-_MOST_OPERANDS = 4
+_MOST_OPERANDS = 6
 _LONGEST_TITLE = 44
 _SPELLED = "add subtract multiply divide power matmul einsum less less_equal greater greater_equal equal"
 _OPERATORS = dict(zip(_SPELLED.split(), "+ - * / ** @ @ < <= > >= ==".split(), strict=True))
@@ -66,8 +66,9 @@ def boxes_of(run: Run) -> list[Box]:
 
     for group in groups:
         operands = [x for x in _operands(group) if names[x]]
-        if _is_folded(group) and len({names[x] for x in operands} - set(boxes)) > _MOST_OPERANDS:
-            operands = [x for x in operands if names[x] in boxes or groups_using[names[x]] > 1]
+        private = {names[x] for x in operands if names[x] not in boxes and groups_using[names[x]] == 1}
+        if len(private) > _MOST_OPERANDS:
+            boxes |= dict.fromkeys(private, Box(f"… {len(private)} inputs …", kind="folded"))
         for x in operands:
             if names[x] not in boxes:
                 boxes[names[x]] = add(x, names[x])
@@ -92,7 +93,7 @@ def boxes_of(run: Run) -> list[Box]:
         boxes |= {names[y]: box for equation in group for y in equation.outputs}
     # An input that the result does not depend on is worth seeing: its gradient is zero.
     unused = [add(var, names[var]) for var in run.arguments if not groups_using[names[var]]]
-    return [*unused[: 2 * _MOST_OPERANDS], *dict.fromkeys(boxes.values())]
+    return [*unused[:_MOST_OPERANDS], *dict.fromkeys(boxes.values())]
 
 
 def caption_of(run: Run) -> list[str]:
@@ -115,7 +116,9 @@ def _batch_axis(run: Run, atom: Atom) -> int | None:
 
 
 def _is_folded(group: Group) -> bool:
-    return len({(equation.called, equation.line) for equation in group}) > 1
+    """Whether the group is more than one call of the user's."""
+    is_repeated = len(group) > 1 and all(equation.called == equation.op.name for equation in group)
+    return is_repeated or len({(equation.called, equation.line) for equation in group}) > 1
 
 
 def _operands(group: Group) -> list[Atom]:

@@ -38,11 +38,11 @@ def arrange(
     routes, lanes = [], {}
     for start, end in edges:
         route = [spots[start]]
-        for row in range(depth[start] - 1, depth[end], -1):
-            if (start, row) not in lanes:  # The arrows from one box share a lane until they part.
-                lanes[start, row] = Spot(_LANE)
-                rows[row].append(lanes[start, row])
-            route.append(lanes[start, row])
+        for n in range(depth[start] - 1, depth[end], -1):
+            if (start, n) not in lanes:  # The arrows from one box share a lane until they part.
+                lanes[start, n] = Spot(_LANE)
+                rows[n].append(lanes[start, n])
+            route.append(lanes[start, n])
         routes.append([*route, spots[end]])
         for upper, lower in pairwise(routes[-1]):
             if lower not in upper.below:

@@ -6,7 +6,7 @@ from itertools import combinations, permutations
 from minigrad.backends import Array, Backend
 from minigrad.backends.metadata import FLOAT64, finfo, quietly
 from minigrad.core.primitive import General
-from minigrad.core.tracer import surely_none
+from minigrad.core.tracer import library, surely_none
 from minigrad.ops.contract import unused_letters
 from minigrad.ops.elementwise import absolute, add, stop_gradient, where
 from minigrad.ops.linalg import inv
@@ -20,7 +20,7 @@ def _inner(a: Array, b: Array) -> Array:
 
 
 def _log_det_slope(sign: Array, a: Array) -> Array:
-    if surely_none(singular := sign == 0):
+    if library(a).exact or surely_none(singular := sign == 0):
         return T(inv(a))
     # As for log at 0 the slope is not finite, and that must not stop the other matrices of a stack.
     harmless = where(as_matrix(singular), a - stop_gradient(a) + identity(a), a)

@@ -8,7 +8,7 @@ from math import inf
 from minigrad.backends import Array, Backend
 from minigrad.backends.metadata import quietly
 from minigrad.core.primitive import General, Reduction
-from minigrad.core.tracer import surely_none
+from minigrad.core.tracer import library, surely_none
 from minigrad.ops.elementwise import exp, isinf, number, where
 from minigrad.ops.reduce import reduce_sum
 from minigrad.ops.shape import Axes
@@ -44,9 +44,14 @@ def _total(x: Array, axis: Axes) -> Array:
     return reduce_sum(x, axis=axis, keepdims=True)
 
 
+def _keeps_tails(p: Array) -> bool:
+    """As with tanh, float32 trades the tails for speed. Symbols have no digits to lose."""
+    return p.dtype.itemsize > 4 and not library(p).exact
+
+
 def _centred(t: Array, p: Array, axis: Axes) -> Array:
     """`t` minus its mean under the probabilities `p`."""
-    if p.dtype.itemsize > 4:  # As with tanh, float32 trades the tails for speed.
+    if _keeps_tails(p):
         # When one p is nearly 1, the mean is nearly that entry of t, and their difference would be lost.
         # A shift changes nothing here, so first make that entry exactly 0.
         t = t - _total(where(p > 0.75, t, 0), axis)
@@ -56,7 +61,7 @@ def _centred(t: Array, p: Array, axis: Axes) -> Array:
 def _log_softmax_vjp(g: Array, y: Array, x: Array, axis: Axes) -> tuple[Array]:
     p = exp(y)
     found = g - p * _total(g, axis)
-    if p.dtype.itemsize > 4:
+    if _keeps_tails(p):
         # The entries add up to 0. So the one that 1 - p would spoil can be had from the others.
         sure = p > 0.75
         found = where(sure, -_total(where(sure, 0, found), axis), found)

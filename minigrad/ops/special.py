@@ -5,7 +5,7 @@ from math import pi, sqrt
 from minigrad.backends import Array, Backend
 from minigrad.backends.metadata import quietly
 from minigrad.core.primitive import Elementwise, Rule
-from minigrad.core.tracer import surely_none
+from minigrad.core.tracer import library, surely_none
 from minigrad.ops.elementwise import exp, log, log1p, where
 
 
@@ -26,7 +26,7 @@ ndtri = _special("ndtri", lambda y: sqrt(2 * pi) * exp(y * y / 2))
 
 def _density_over_tail(y: Array, x: Array) -> Array:
     slope, far = exp(-x * x / 2 - y) / sqrt(2 * pi), x < -10
-    if surely_none(far):
+    if surely_none(far) or library(x).exact:
         return slope
     # Far to the left the two terms in that exponent cancel. Laplace's continued fraction keeps the digits.
     fraction = -x

@@ -60,7 +60,7 @@ def matching(tree: Tree, like: Flat, name: str, of: str) -> list[Array | None]:
                 f"{like.structure.paths(name)[n]} has shape {d.shape}, but {of} has shape {x.shape}. "
                 "Give one number for each entry: nothing is broadcast or summed to fit."
             )
-        if x.shape and library(d) is not library(x):
+        if x.shape and library(d).name != library(x).name:
             raise DeviceError(
                 f'{like.structure.paths(name)[n]} is on "{library(d).name}", but {of} is on '
                 f'"{library(x).name}". Move one of them with mg.to_device.'

@@ -1,0 +1,1 @@
+"""The SymPy backend: arrays whose entries are expressions. `mg.symbolic` loads it on first use."""
