@@ -1,4 +1,4 @@
-"""How long `mg.explain` takes, from the call to the typeset page. The digits network should take under 5 s."""
+"""How long `mg.explain` takes, from the call to the typeset page. The aim for the digits MLP is 5 s."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""What `mg.explain` derives and checks. `test_explain_faults.py` plants faults; `test_explain_page.py` reads."""
+"""What `mg.explain` derives and checks, on functions whose rules are right."""
 
 import subprocess
 import sys
@@ -152,7 +152,8 @@ def test_right_rules_are_never_blamed(case):
 def test_every_primitive_has_a_formula_but_these():
     without = {name for name, op in PRIMITIVES.items() if op.differentiable} - {*ELEMENTWISE, *BUILDERS}
     assert without - {"solve", "inv", "det", "slogdet"} == set(
-        "cholesky cofactors eigh eigvalsh nextafter pinv qr sinc_derivative svd svdvals watch_undefined".split()
+        """cholesky cofactors eigh eigvalsh nextafter pinv qr sinc_derivative
+        svd svdvals watch_undefined""".split()
     )
 
 

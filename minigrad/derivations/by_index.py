@@ -38,6 +38,7 @@ class IndexWorking(Working):
                 links.setdefault(y, []).extend(calculus.tangent_links(m, x, self.carried[var]))
         # The links are evaluated before any are merged, since the engine rounds each by itself.
         self._terms = {var: [link.expression for link in own] for var, own in links.items()}
+        self._constants = m.constants
         self._arrays = {x.name: x.array for x in [*self.operands, *m.constants, m.y]}
         for var, own in links.items():
             self.formulas[var] = self._formula(entry(self.carried[var], letters[var]), own, m)
@@ -75,6 +76,10 @@ class IndexWorking(Working):
             found = evaluate(term, at)
             value, slack = value + found.value, slack + found.slack
         return Numbers(value, slack)
+
+    def reached(self, target: Var, given: dict[Var, Given]) -> np.ndarray:
+        shares = [x.array for x in self._constants if x.shape == target.shape]  # Those of `max` and `min`.
+        return np.flatnonzero(shares[0]) if shares else super().reached(target, given)
 
     def local_value(self, link: Link) -> float | None:
         if link.over or isinstance(link.x, sp.Indexed) or isinstance(link.y, sp.Indexed):

@@ -10,7 +10,7 @@ from functools import lru_cache
 import sympy as sp
 
 from minigrad.derivations.models import TOTAL, Model, Term
-from minigrad.derivations.notation import Expr, Iverson, Link, Value, atoms_in, entry, name_in, summed
+from minigrad.derivations.notation import Expr, Iverson, Link, Range, Value, atoms_in, entry, name_in, summed
 
 Sizes = dict[Expr, int]
 
@@ -71,7 +71,7 @@ def _unnamed_indices(m: Model, x: Value) -> list[Expr]:
 
 
 def _slopes(m: Model, x: Value, spot: list[Expr]) -> Iterator[tuple[Term, Sequence[Expr]]]:
-    """The derivative of each of the model's terms by `x[spot]`, and the indices at which the term reads `x`."""
+    """The derivative of each term by `x[spot]`, and the indices at which that term reads `x`."""
     terms = [(term, sp.S.One) for term in m.terms_with(x.name)]
     if m.total:  # The result also depends on `x` by way of the total: the chain rule, within one step.
         terms += [(m.total, sp.diff(term.body, TOTAL)) for term in m.terms]
@@ -103,7 +103,8 @@ def _slope(body: Expr) -> Expr:
 
 def _taken_apart(slope: Expr) -> Term:
     """SymPy's derivative of a product, with its sums and deltas brought out."""
-    body, over, deltas, factors = sp.S.One, [], [], [slope]
+    over: list[Range] = []
+    body, deltas, factors = sp.S.One, [], [slope]
     while factors:
         factor = factors.pop()
         if isinstance(factor, sp.Sum):

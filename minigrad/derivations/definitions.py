@@ -7,15 +7,13 @@ from collections.abc import Callable
 
 import sympy as sp
 
-Expr = sp.Expr
-
 
 def _if(condition: sp.Basic) -> sp.Basic:
     """A condition. Arrays hold theirs as numbers, and anything but 0 is true."""
     return sp.Ne(condition, 0) if isinstance(condition, sp.Expr) else condition
 
 
-def _normal_distribution(x: Expr) -> Expr:
+def _normal_distribution(x: sp.Expr) -> sp.Expr:
     return sp.erfc(-x / sp.sqrt(2), evaluate=False) / 2  # Rewritten with erf, it would lose its left tail.
 
 
@@ -28,8 +26,7 @@ ELEMENTWISE: dict[str, Callable[..., sp.Basic]] = {
     "multiply": lambda a, b: a * b,
     "divide": lambda a, b: a / b,
     "remainder": lambda a, b: a - b * sp.floor(a / b),
-    "ldexp": lambda a, b: a * 2**b,
-    "checked": lambda x, valid: x,
+    "fmod": lambda a, b: a - b * sp.sign(a / b) * sp.floor(sp.Abs(a / b)),
     "ldexp": lambda a, b: a * 2**b,
     "checked": lambda x, valid: x,
     # Powers
@@ -49,7 +46,6 @@ ELEMENTWISE: dict[str, Callable[..., sp.Basic]] = {
     "log1p": lambda x: sp.log(1 + x),
     "sigmoid": lambda x: 1 / (1 + sp.exp(-x)),
     "logaddexp": lambda a, b: sp.log(sp.exp(a) + sp.exp(b)),
-    "logaddexp2": lambda a, b: sp.log(2**a + 2**b) / sp.log(2),
     "logaddexp2": lambda a, b: sp.log(2**a + 2**b) / sp.log(2),
     # Trigonometric and hyperbolic functions
     "sin": sp.sin,

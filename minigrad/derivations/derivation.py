@@ -7,13 +7,16 @@ import numpy as np
 from minigrad.backends.metadata import quietly
 from minigrad.batches.batch import has_batch, without_marks
 from minigrad.core.tree import Tree, tree_leaves
+from minigrad.derivations.higher_order import next_order
+from minigrad.derivations.latex import Latex
 from minigrad.derivations.names import Names
-from minigrad.derivations.page import Story, page
-from minigrad.derivations.passes import Pass, checked_pass, next_order
-from minigrad.derivations.printing import Latex, Text
+from minigrad.derivations.narration import Story
+from minigrad.derivations.page import page
+from minigrad.derivations.passes import Pass, checked_pass
 from minigrad.derivations.recording import record
 from minigrad.derivations.steps import Step
 from minigrad.derivations.sweep import on_host, scattered
+from minigrad.derivations.text import Text
 from minigrad.derivations.totals import arrives_at
 from minigrad.derivatives import Function, grad, jacobian, value_and_grad
 from minigrad.source import name_of

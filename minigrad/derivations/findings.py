@@ -14,13 +14,14 @@ import numpy as np
 from minigrad.derivations.differences import by_differences
 from minigrad.derivations.evaluate import Numbers
 from minigrad.derivations.notation import Formula
-from minigrad.derivations.sweep import Sweep, mask_on_host, on_host, probe
+from minigrad.derivations.sweep import mask_on_host, on_host, probe
 from minigrad.derivations.working import Given, Working
 from minigrad.program.program import Var
 
 _WORK = 400_000  # What one formula's check may cost, in the units of `evaluate.cost`.
-_FEWEST_ENTRIES = 8
+_FEWEST_ENTRIES = 9
 _MOST_DIFFERENCES = 32
+_REAL, _PROBE = 0, 1  # The two trials.
 
 
 class Verdict(IntEnum):
@@ -28,7 +29,7 @@ class Verdict(IntEnum):
 
     RIGHT = 0
     UNCHECKED = 1
-    WRONG_ON_PROBE = 2
+    RIGHT_BY_LUCK = 2
     WRONG = 3
 
 
@@ -38,6 +39,10 @@ class Sample(NamedTuple):
     place: int
     expected: float
     actual: float
+    probed: bool
+    """Whether it comes from the trial with the probe."""
+    incoming: dict[Var, float]
+    """Each upstream of that trial that is a single number."""
 
 
 @dataclass(eq=False)
@@ -54,70 +59,15 @@ class Finding:
     actual: np.ndarray
     """The whole of the engine's contribution, with the real upstream."""
     sample: Sample | None
-    incoming: dict[Var, float]
-    """Each upstream that is a single number, as it was for the sample."""
-    spoiled: bool
-    """Whether the real upstream was not finite, so that the sample is from the probe."""
 
 
-def findings_for(sweep: Sweep, working: Working) -> list[Finding]:
-    sources, targets = sweep.flow(working.equation)
-    real = {var: sweep.derivatives[var] for var in sources}
+def findings_for(w: Working) -> list[Finding]:
+    sources, targets = w.sweep.flow(w.equation)
+    real = {var: w.sweep.derivatives[var] for var in sources}
     trials = [real, {var: probe(d, n) for n, (var, d) in enumerate(real.items())}]
     givens = [{var: Given(on_host(d), mask_on_host(d)) for var, d in trial.items()} for trial in trials]
-    actuals = [sweep.apply_rule(working.equation, trial) for trial in trials]
-    return [_finding(sweep, working, target, givens, both) for target, *both in zip(targets, *actuals)]
-
-
-def _finding(
-    sweep: Sweep, working: Working, target: Var, trials: list[dict[Var, Given]], actual: list[np.ndarray]
-) -> Finding:
-    entries, expected, nudged = _expectations(sweep, working, target, trials, actual[1])
-    if not sweep.reverse and not all(np.isfinite(x).all() for x in (actual[1], expected[1].value)):
-        # Tangents are also carried through entries that nothing will use, such as sqrt(-1) under a `where`.
-        known = np.isfinite(actual[1].ravel()[entries]) & np.isfinite(expected[1].value)
-        matters = known | ~sweep.unused(target).ravel()[entries]
-        entries, expected = entries[matters], [Numbers(x.value[matters], x.slack[matters]) for x in expected]
-    seen = [x.ravel()[entries] for x in actual]
-    (right, wrong), (right_on_probe, wrong_on_probe) = map(compared, expected, seen)
-    # A NaN or an infinity that came from the step before is not this step's doing. The probe decides then.
-    spoiled = not all(np.isfinite(d.array).all() for d in trials[0].values())
-    if wrong.any() and not spoiled:
-        verdict, trial, suspects = Verdict.WRONG, 0, wrong
-    elif wrong_on_probe.any():
-        verdict, trial, suspects = Verdict.WRONG_ON_PROBE, 1, wrong_on_probe
-    else:
-        suspects = ~right_on_probe if spoiled else ~(right & right_on_probe)
-        verdict, trial = Verdict.UNCHECKED if suspects.any() else Verdict.RIGHT, int(spoiled)
-    sample = _telling(entries, expected[trial].value, seen[trial], suspects) if entries.size else None
-    incoming = {var: float(d.array) for var, d in trials[trial].items() if not var.shape}
-    formula = working.formulas[target]
-    return Finding(
-        target, formula, verdict, nudged, entries, expected[0], actual[0], sample, incoming, spoiled
-    )
-
-
-def _expectations(
-    sweep: Sweep, working: Working, target: Var, trials: list[dict[Var, Given]], probed: np.ndarray
-) -> tuple[np.ndarray, list[Numbers], bool]:
-    """The entries to compare, what to expect of them in each trial, and whether that took finite differences."""
-    entries = _sample(probed, _MOST_DIFFERENCES)
-    if working.has_numbers:
-        places = _sample(probed, max(_WORK // working.cost(target), _FEWEST_ENTRIES))
-        expected = [working.numbers(target, given, places) for given in trials]
-        # Where a formula has no value, as for det at a singular matrix, the derivative may still have one.
-        gaps = ~np.isfinite(expected[1].value) & np.isfinite(probed.ravel()[places])
-        if gaps.any() and not sweep.reverse:
-            gaps &= ~sweep.unused(target).ravel()[places]
-        disputed = np.flatnonzero(compared(expected[1], probed.ravel()[places])[1])[:_FEWEST_ENTRIES]
-        if working.may_be_blind and disputed.size:
-            # Before the rule is blamed, see that the function really moves as its formula says.
-            (moves,) = by_differences(sweep, working.equation, target, trials[1:], places[disputed])
-            gaps[disputed] |= compared(moves, expected[1].value[disputed])[1]
-        if not gaps.any():
-            return places, expected, False
-        entries = np.union1d(entries, places[gaps][:_MOST_DIFFERENCES])
-    return entries, by_differences(sweep, working.equation, target, trials, entries), True
+    actuals = [w.sweep.apply_rule(w.equation, trial) for trial in trials]
+    return [_finding(w, target, givens, both) for target, *both in zip(targets, *actuals, strict=True)]
 
 
 def compared(expected: Numbers, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,17 +77,69 @@ def compared(expected: Numbers, actual: np.ndarray) -> tuple[np.ndarray, np.ndar
     return right, ~right & ~np.isnan(expected.value)
 
 
-def _sample(actual: np.ndarray, most: int) -> np.ndarray:
-    """Every place, or some: half from those that the engine sent something to, and half from anywhere."""
+def _finding(w: Working, target: Var, trials: list[dict[Var, Given]], actual: list[np.ndarray]) -> Finding:
+    entries, expected, nudged = _expectations(w, target, trials, actual[_PROBE])
+    finite = np.isfinite(actual[_PROBE].ravel()[entries]) & np.isfinite(expected[_PROBE].value)
+    if not w.reverse and not finite.all():
+        # Tangents are also carried through entries that nothing will use, such as sqrt(-1) under a `where`.
+        matters = finite | ~w.sweep.unused(target).ravel()[entries]
+        entries, expected = entries[matters], [Numbers(x.value[matters], x.slack[matters]) for x in expected]
+    seen = [x.ravel()[entries] for x in actual]
+    right, wrong = zip(*map(compared, expected, seen), strict=True)
+    # A NaN or an infinity from the step before is not this step's doing. Then the probe alone decides.
+    trial = _REAL if all(np.isfinite(d.array).all() for d in trials[_REAL].values()) else _PROBE
+    if wrong[trial].any():
+        verdict, suspects = Verdict.WRONG, wrong[trial]
+    elif wrong[_PROBE].any():
+        verdict, suspects, trial = Verdict.RIGHT_BY_LUCK, wrong[_PROBE], _PROBE
+    else:
+        suspects = ~(right[trial] & right[_PROBE])
+        verdict = Verdict.UNCHECKED if suspects.any() else Verdict.RIGHT
+    sample = None
+    if entries.size:
+        ours, engines = expected[trial].value, seen[trial]
+        gaps = np.where(suspects, np.nan_to_num(abs(ours - engines), nan=np.inf), -1)
+        n = np.argmax(gaps if suspects.any() else abs(ours))
+        incoming = {var: float(d.array) for var, d in trials[trial].items() if not var.shape}
+        sample = Sample(int(entries[n]), float(ours[n]), float(engines[n]), trial == _PROBE, incoming)
+    return Finding(
+        target, w.formulas[target], verdict, nudged, entries, expected[_REAL], actual[_REAL], sample
+    )
+
+
+def _expectations(
+    w: Working, target: Var, trials: list[dict[Var, Given]], probed: np.ndarray
+) -> tuple[np.ndarray, list[Numbers], bool]:
+    """The entries to compare, what to expect of them in each trial, and whether differences were needed."""
+    gaps = np.arange(0)
+    if w.has_numbers:
+        entries = _chosen(w, target, trials[_PROBE], probed, max(_WORK // w.cost(target), _FEWEST_ENTRIES))
+        expected, seen = [w.numbers(target, given, entries) for given in trials], probed.ravel()[entries]
+        # Where a formula has no value, as for det at a singular matrix, the derivative may still have one.
+        failed = ~np.isfinite(expected[_PROBE].value) & np.isfinite(seen)
+        if failed.any() and not w.reverse:
+            failed &= ~w.sweep.unused(target).ravel()[entries]
+        disputed = np.flatnonzero(compared(expected[_PROBE], seen)[1])[:_FEWEST_ENTRIES]
+        if w.may_be_blind and disputed.size:
+            # Before the rule is blamed, see that the function really moves as its formula says.
+            (moves,) = by_differences(w.sweep, w.equation, target, [trials[_PROBE]], entries[disputed])
+            failed[disputed] |= compared(moves, expected[_PROBE].value[disputed])[1]
+        if not failed.any():
+            return entries, expected, False
+        gaps = entries[failed][:_MOST_DIFFERENCES]
+    entries = np.union1d(_chosen(w, target, trials[_PROBE], probed, _MOST_DIFFERENCES), gaps)
+    return entries, by_differences(w.sweep, w.equation, target, trials, entries), True
+
+
+def _chosen(w: Working, target: Var, given: dict[Var, Given], actual: np.ndarray, most: int) -> np.ndarray:
+    """Every place, or a sample of `most`. Chance alone would miss the few places that `x[i]` or `max` reach.
+
+    So a third are places that ought to get something, a third are places that did, and the rest are any.
+    """
     if actual.size <= most:
         return np.arange(actual.size)
-    rng, reached = np.random.default_rng(0), np.flatnonzero(actual)
-    chosen = rng.choice(reached, min(most // 2, reached.size), replace=False)
+    rng, chosen = np.random.default_rng(0), np.arange(0)
+    for places in (w.reached(target, given), np.flatnonzero(actual)):
+        chosen = np.union1d(chosen, rng.choice(places, min(most // 3, places.size), replace=False))
     others = rng.choice(actual.size, most, replace=False)
     return np.union1d(chosen, others[~np.isin(others, chosen)][: most - chosen.size])
-
-
-def _telling(entries: np.ndarray, expected: np.ndarray, actual: np.ndarray, suspects: np.ndarray) -> Sample:
-    gap = np.where(suspects, np.nan_to_num(abs(expected - actual), nan=np.inf), -1)
-    n = np.argmax(gap if suspects.any() else abs(expected))
-    return Sample(int(entries[n]), float(expected[n]), float(actual[n]))

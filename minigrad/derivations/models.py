@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from minigrad.derivations.definitions import ELEMENTWISE, ON_BOOLEANS
+from minigrad.derivations.kinks import TIP, convention
 from minigrad.derivations.notation import (
     Expr,
     Extreme,
@@ -27,7 +28,7 @@ TOTAL = sp.Dummy("total", positive=True)
 
 
 class Term(NamedTuple):
-    """The sum of `body` over some indices, counting only the cases in which each pair in `deltas` is equal."""
+    """The sum of `body` over some indices, counting only the cases where each pair in `deltas` is equal."""
 
     body: Expr
     over: tuple[Range, ...] = ()
@@ -83,8 +84,8 @@ def model_of(name: str, y: Value, operands: list[Value], params: Any, avoid: Con
         m.terms = [Term(ELEMENTWISE[name](*[x.at(at) for x in operands]))]
         if sign := {"add": "+", "subtract": "-", "multiply": "*"}.get(name):
             m.shown = InOrder(sp.Symbol(sign), *[x.at(at) for x in operands])
-        if name in _KINKS and np.any(_KINKS[name][0](*[x.array for x in operands])):
-            m.notes.append((_KINKS[name][1],))
+        if note := convention(name, [x.array for x in operands]):
+            m.notes.append((note,))
             if name == "hypot":
                 _flat_at_the_tip(m)
         elif name in ("maximum", "minimum") and not np.isnan(y.array).any():
@@ -92,23 +93,6 @@ def model_of(name: str, y: Value, operands: list[Value], params: Any, avoid: Con
     elif name in BUILDERS:
         m.terms = list(BUILDERS[name](m, *operands, **params))
     return m if m.terms else None
-
-
-_TIE = "The operands tie here, which is a kink. By convention each gets half: the mean of the two slopes."
-_JUMP = "The remainder jumps here. By convention its slope is that of the piece on which the value lies."
-_TIP = "A length of 0 is the tip of a cone, which is a kink. By convention the slope there is 0, the mean of all."
-_KINKS: dict[str, tuple[Callable[..., Any], str]] = {
-    "maximum": (np.equal, _TIE),
-    "minimum": (np.equal, _TIE),
-    "absolute": (
-        lambda x: x == 0,
-        "At 0 there is a kink. By convention the slope is 0, the mean of -1 and 1.",
-    ),
-    "hypot": (lambda a, b: (a == 0) & (b == 0), _TIP),
-    "remainder": (lambda a, b: np.fmod(a, b) == 0, _JUMP),
-    "fmod": (lambda a, b: (np.fmod(a, b) == 0) & (a != 0), _JUMP),
-}
-"""How to tell that an operation is at a kink, and the convention that applies there."""
 
 
 def _as_comparison(difference: Expr, at_zero: Expr) -> Expr:
@@ -177,7 +161,7 @@ def _norm(m: Model, x: Value, axis: Sequence[int], keepdims: bool) -> Iterator[T
     m.total = Term(body**2, m.indices.ranges(over))
     m.tidy = lambda slope: slope.subs(sp.sqrt(TOTAL), m.y.at(m.at))
     if (m.y.array == 0).any():
-        m.notes.append((_TIP,))
+        m.notes.append((TIP,))
         _flat_at_the_tip(m)
     yield Term(sp.sqrt(TOTAL))
 
@@ -229,7 +213,9 @@ def _reshape(m: Model, x: Value, **params: Any) -> Iterator[Term]:
         return
     sizes, new = m.indices.sizes, [i for i in m.result_indices() if i != 0]
     old: list[Expr] = []
-    over, deltas, ours, theirs = [], [], [], []
+    ours: list[Expr] = []  # The indices of the present group: the result's, and the operand's.
+    theirs: list[Expr] = []
+    over, deltas = [], []
     for axis, size in enumerate(x.shape):
         if size > 1 and not theirs and sizes[new[0]] == size:
             old.append(new.pop(0))
@@ -237,7 +223,7 @@ def _reshape(m: Model, x: Value, **params: Any) -> Iterator[Term]:
         old.append(m.indices.new(size, axis == x.batch_axis))
         if size > 1:
             theirs.append(old[-1])
-            while (have := prod(sizes[i] for i in ours)) < (need := prod(sizes[i] for i in theirs)):
+            while (have := _count(ours, sizes)) < (need := _count(theirs, sizes)):
                 ours.append(new.pop(0))
             if have == need:
                 deltas.append((_position(ours, sizes), _position(theirs, sizes)))
@@ -246,8 +232,12 @@ def _reshape(m: Model, x: Value, **params: Any) -> Iterator[Term]:
     yield Term(x.at(old), m.indices.ranges(over), tuple(deltas))
 
 
+def _count(indices: list[Expr], sizes: dict[Expr, int]) -> int:
+    return prod([sizes[i] for i in indices])
+
+
 def _position(indices: list[Expr], sizes: dict[Expr, int]) -> Expr:
-    return sp.Add(*[i * prod(sizes[j] for j in indices[n + 1 :]) for n, i in enumerate(indices)])
+    return sp.Add(*[i * _count(indices[n + 1 :], sizes) for n, i in enumerate(indices)])
 
 
 def _picked(key: Sequence[Any], shape: Sequence[int], part: Sequence[Expr]) -> list[Expr]:

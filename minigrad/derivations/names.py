@@ -64,11 +64,11 @@ class Names:
         result = program.outputs[0]
         for var in program.inputs:
             self.give(var, self[var] or self.fresh(words[id(var)]))
-        constants = [x for equation in program.equations for x in equation.inputs if not isinstance(x, Var)]
         shared: dict[int, str] = {}
-        for x in sorted(constants, key=lambda x: id(x) not in words):
+        for x in sorted(recording.constants, key=lambda x: id(x) not in words):
             original = recording.originals.get(id(x), id(x))
-            if not self[x] and (id(x) in words or getattr(x, "shape", ()) or not np.isfinite(on_host(x))):
+            array = on_host(x)
+            if not self[x] and (id(x) in words or array.ndim or not np.isfinite(array)):
                 if original not in shared:
                     shared[original] = self.fresh(words.get(id(x), "c"), numbered=id(x) not in words)
                 self.give(x, shared[original])

@@ -3,18 +3,18 @@
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import sympy as sp
 
-Expr = sp.Expr
+Expr: TypeAlias = sp.Expr
 Range = tuple[sp.Symbol, Expr, Expr]
 """An index with its first and last value, as SymPy's `Sum` takes it."""
 
 
 class Iverson(sp.Function):
-    """The bracket [condition]: 1 where the condition holds. Elsewhere the term that it stands in is absent."""
+    """The bracket [condition]: 1 where that holds. Elsewhere the term that it stands in is absent."""
 
     @classmethod
     def eval(cls, condition: sp.Basic) -> Expr | None:

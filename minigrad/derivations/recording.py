@@ -40,6 +40,10 @@ class Recording:
     kept_alive: Any = None
     """Whatever else has its `id` in those dicts. If it were freed, a new object could inherit its entries."""
 
+    @property
+    def constants(self) -> list[Array]:
+        return [x for equation in self.program.equations for x in equation.inputs if not isinstance(x, Var)]
+
 
 class NamingTrace(RecordTrace):
     """Looks through the variables of the running functions before each operation."""
@@ -153,15 +157,13 @@ def simplified(recording: Recording, count: int) -> Recording:
             fixed |= {var: values[var] for var in equation.outputs}
         else:
             equations.append(replace(equation, inputs=inputs))
-    words = dict(recording.words)
-    for var, x in fixed.items():
-        for known in (words, axes):
-            known.update({id(x): known[id(var)]} if id(var) in known else {})  # type: ignore[attr-defined]
-    smaller = Program(program.inputs[:count], equations, [atom(y) for y in program.outputs]).pruned()
-    kept = [recording, fixed]
-    return Recording(
-        smaller, recording.arrays[:count], recording.value, words, recording.originals, axes, kept
-    )
+    words = recording.words | {
+        id(x): recording.words[id(v)] for v, x in fixed.items() if id(v) in recording.words
+    }
+    axes = axes | {id(x): axes[id(var)] for var, x in fixed.items() if id(var) in axes}
+    program = Program(program.inputs[:count], equations, [atom(y) for y in program.outputs]).pruned()
+    arrays, kept = recording.arrays[:count], (recording, fixed)
+    return replace(recording, program=program, arrays=arrays, words=words, batch_axes=axes, kept_alive=kept)
 
 
 def _without_body(equation: Equation) -> Equation:

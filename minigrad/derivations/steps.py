@@ -9,9 +9,10 @@ from minigrad.derivations.by_body import ChainWorking, FormulaWorking
 from minigrad.derivations.by_index import IndexWorking
 from minigrad.derivations.by_matrix import MatrixWorking
 from minigrad.derivations.findings import Finding, Verdict, findings_for
+from minigrad.derivations.latex import Latex
 from minigrad.derivations.names import Names
-from minigrad.derivations.printing import Latex, Text
 from minigrad.derivations.sweep import Sweep
+from minigrad.derivations.text import Text
 from minigrad.derivations.wording import step_lines
 from minigrad.derivations.working import Working
 from minigrad.program.program import Equation
@@ -31,11 +32,11 @@ class Step:
 
     def __init__(self, sweep: Sweep, equation: Equation, names: Names) -> None:
         self._working = worked_out(sweep, equation, names)
-        self._findings: list[Finding] = findings_for(sweep, self._working)
+        self._findings: list[Finding] = findings_for(self._working)
         if any(finding.by_differences for finding in self._findings) and self._working.may_be_blind:
             self._working = Working(sweep, equation, names)  # Its formula is no help, and may mislead.
             self._working.derive()
-            self._findings = findings_for(sweep, self._working)
+            self._findings = findings_for(self._working)
         self.op = self._working.title
         self.line = equation.line
         self._verdict = max(finding.verdict for finding in self._findings)

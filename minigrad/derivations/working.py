@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from minigrad.core.primitive import Linear
 from minigrad.derivations.evaluate import Numbers
 from minigrad.derivations.names import Names
 from minigrad.derivations.notation import Expr, Formula, Indices, Link, Partial, Value, entry
-from minigrad.derivations.sweep import Sweep, on_host
+from minigrad.derivations.sweep import Sweep, beside, on_host
 from minigrad.program.program import Atom, Equation, Var, read
 
 
@@ -92,6 +93,15 @@ class Working:
     def numbers(self, target: Var, given: dict[Var, Given], entries: np.ndarray) -> Numbers:
         """The formula for `target` at some of its places, counted in reading order."""
         raise NotImplementedError
+
+    def reached(self, target: Var, given: dict[Var, Given]) -> np.ndarray:
+        """Places of `target` that ought to get something, if they are known to be only some."""
+        if self.reverse and isinstance(self.equation.op, Linear) and self.equation.op.picks:
+            places = np.arange(np.prod(target.shape)).reshape(target.shape)
+            changed = {target: beside(places, self.sweep.values[target])}
+            return on_host(self.sweep.run(self.equation, changed, self.equation.outputs)[0]).ravel()
+        masks = [d.mask for d in given.values() if d.mask is not None and d.mask.shape == target.shape]
+        return np.flatnonzero(np.any(masks, axis=0))
 
     def local_value(self, link: Link) -> float | None:
         """The local derivative, if it is one known number."""
