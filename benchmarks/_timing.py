@@ -3,6 +3,7 @@
 import os
 import platform
 import time
+import tracemalloc
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from math import ceil
@@ -31,6 +32,16 @@ def best_times(
     calls = {name: ceil(least / max(min(seconds(name, 1), seconds(name, 1)), 1e-6)) for name in contenders}
     turns = [{name: seconds(name, calls[name]) for name in contenders} for _ in range(rounds)]
     return {name: min(turn[name] for turn in turns) for name in contenders}
+
+
+def peak_bytes(run: Callable[[], object]) -> int:
+    """The most memory that one call holds at a time, NumPy's buffers included."""
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def describe_machine(*libraries: str) -> str:

@@ -209,7 +209,9 @@ class _Subject:
                     raise GradientCheckError(self.describe(mode, self.narrowed(mode, mismatch)))
 
     def check_at_zero_upstream(self) -> None:
-        """A pullback is linear, so its slope in the upstream is the same at zero, where a rule may cut corners."""
+        """A pullback is linear, so its slope in the upstream is the same at zero, where a rule may cut
+        corners.
+        """
         count, probe = len(self.ys), _shaped(self.random(self.centre.size), self.ys)
         at_zero = vjp(self.f, self.xs[:count] + [zeros_like(x) for x in self.xs[count:]])[1]
         claimed, checked = (_vector(pullback(probe)[0][count:]) for pullback in (at_zero, self.pullback))
@@ -218,8 +220,9 @@ class _Subject:
             at = int(wrong.argmax())
             by = _entry(np.arange(wrong.size) == at, self.xs[count:], self.inputs[count:])[0]
             raise GradientCheckError(
-                f"At order 2, in reverse over reverse mode, `{self.name}` has a wrong derivative with respect "
-                f"to {by}: {claimed[at]:.9g} where the upstream is zero, but {checked[at]:.9g} elsewhere.\n"
+                "At order 2, in reverse over reverse mode, "
+                f"`{self.name}` has a wrong derivative with respect to {by}: "
+                f"{claimed[at]:.9g} where the upstream is zero, but {checked[at]:.9g} elsewhere.\n"
                 "Does a rule test its upstream for zero? A term whose value is zero still has a slope."
             )
 

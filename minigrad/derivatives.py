@@ -30,7 +30,7 @@ def _takes_batches(transformed: Function) -> Function:
     return transformed
 
 
-def _require_scalar(f: Function, outputs: Flat, batch_axis: int | None = None) -> None:
+def _require_scalar(f: Function, outputs: Flat, batched: BatchedRun | None = None) -> None:
     """Raise unless the output has no true index."""
     name = name_of(f)
     if not outputs.arrays:
@@ -44,11 +44,12 @@ def _require_scalar(f: Function, outputs: Flat, batch_axis: int | None = None) -
             f"  every derivative                               mg.jacobian({name})"
         )
     (y,) = outputs.arrays
+    batch_axis = batched.output_axes[0] if batched else None
     if batch_axis is not None and y.ndim > 1:
         raise SilentSumError(
-            f"grad needs one number for each example, but `{name}` returned shape {y.shape}, of which only axis "
-            f"{batch_axis} is the batch index.\nSeeding it with ones would add up the gradients along the "
-            "other axes. Say which you mean:\n"
+            f"grad needs one number for each example, but `{name}` returned shape {y.shape}, "
+            f"of which only axis {batch_axis} is the batch index.\nSeeding it with ones would add up the "
+            "gradients along the other axes. Say which you mean:\n"
             "  one gradient for each example   sum or average over the other axes\n"
             f"  a Jacobian for each example     mg.jacobian({name})"
         )
@@ -56,12 +57,18 @@ def _require_scalar(f: Function, outputs: Flat, batch_axis: int | None = None) -
         harm = (
             f"add up {y.size} different gradients" if y.size > 1 else "sum over axes that you did not mention"
         )
+        each, reason = f"mark the data: mg.grad({name})(w, mg.Batch(X))", ""
+        if batched:
+            each = "keep the batch index in the output"
+            reason = (
+                f" It has no batch index: {batched.flow.why_not_batched(*batched.recording.program.outputs)}."
+            )
         raise SilentSumError(
-            f"grad needs a scalar, but `{name}` returned shape {y.shape}.\n"
+            f"grad needs a scalar, but `{name}` returned shape {y.shape}.{reason}\n"
             f"Seeding it with ones would {harm}. Say which you mean:\n"
             "  one gradient of the total   return np.sum(...) or np.mean(...)\n"
             f"  every derivative            mg.jacobian({name})\n"
-            "  one for each example        mark the data with mg.Batch(X), and keep its axis in the output"
+            f"  one for each example        {each}"
         )
 
 
@@ -81,10 +88,9 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     def value_and_gradient(*args: Tree, **keywords: Any) -> Tree:
         if has_batch(args):
             batched = BatchedRun(f, argnums, args, keywords, has_aux)
-            axis = next(iter(batched.output_axes), None)
-            _require_scalar(f, batched.outputs, axis)
+            _require_scalar(f, batched.outputs, batched)
             (found,) = batched.derivatives("reverse")
-            value = batched.marked(batched.outputs.arrays[0], axis)
+            value = batched.marked(batched.outputs.arrays[0], batched.output_axes[0])
             return ((value, batched.aux) if has_aux else value), found
         restricted, inputs = of_chosen(f, argnums, args, keywords)
         run = Reverse(restricted, inputs, has_aux)
@@ -103,8 +109,9 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
       gradients. An argument may be a tree; its gradient has the same structure, shapes and dtypes.
     - `has_aux`: `f` returns `(value, aux)`, and the new function returns `(gradient, aux)`.
 
-    With an `mg.Batch` argument, `f` may also return one number for each example, and each gets its own gradient.
-    Any other output raises `SilentSumError`, because one gradient of many numbers can only be their sum.
+    With an `mg.Batch` argument, `f` may also return one number for each example, and each gets its own
+    gradient. Any other output raises `SilentSumError`, because one gradient of many numbers can only be their
+    sum.
 
     >>> import numpy as np, minigrad as mg
     >>> mg.grad(lambda x: np.sum(x**2))(np.array([1.0, 3.0]))
@@ -224,8 +231,9 @@ def hvp(f: Function, x: Tree, v: Tree) -> Tree:
 def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
     """The function that gives the slope of an elementwise `f` at each entry: its Jacobian's diagonal.
 
-    If an entry of the output depends on other entries of the argument, as in `np.cumsum` or a softmax, it raises
-    `SilentSumError`, because seeding such a function with ones gives the sums of its Jacobian's columns.
+    If an entry of the output depends on other entries of the argument, as in `np.cumsum` or a softmax, it
+    raises `SilentSumError`, because seeding such a function with ones gives the sums of its Jacobian's
+    columns.
 
     >>> import numpy as np, minigrad as mg
     >>> mg.elementwise_grad(lambda x: x**3)(np.array([1.0, 2.0]))

@@ -26,8 +26,13 @@ class Line(NamedTuple):
     def text(self) -> str:
         return linecache.getline(self.file, self.number).strip()
 
+    @property
+    def in_cell(self) -> bool:
+        """Whether it was typed into a notebook, where the file has a made-up name that would mean nothing."""
+        return "ipykernel_" in self.file or self.file.startswith("<ipython-input")
+
     def __str__(self) -> str:
-        place = f"{self.file}, line {self.number}"
+        place = f"line {self.number} of a cell" if self.in_cell else f"{self.file}, line {self.number}"
         return f"{place}: {self.text}" if self.text else place
 
 

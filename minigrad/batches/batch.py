@@ -117,8 +117,8 @@ class _BatchTrace(RecordTrace):
     def surrender(self, tracer: Tracer, use: str, advice: str) -> Array:
         if self.reads_batch(tracer):
             raise LostDerivativeError(
-                f"This would turn a value that comes from mg.Batch into a plain one (by {use}), and the batch "
-                f"index could not be followed any further. In place of\n{advice}"
+                f"This would turn a value that comes from mg.Batch into a plain one (by {use}), "
+                f"and the batch index could not be followed any further. In place of\n{advice}"
             )
         return super().surrender(tracer, use, advice)
 
@@ -168,5 +168,5 @@ class Recording:
             return [self.flow.axis_of(atom, strict) for atom in self.program.outputs]
         for atom, axis in zip(self.program.outputs, self._declared):
             if axis is not None and strict:
-                self.flow.require_separate(atom, axis)
+                self.flow.require_separate(atom, axis, "The derivative that is being differentiated")
         return self._declared

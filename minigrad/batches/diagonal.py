@@ -24,7 +24,7 @@ def require_elementwise(recording: Recording, var: Var, name: str) -> None:
         if state is not None and state != State(Place(axis)):
             if state.mixing is None:
                 raise _refusal(name, f"it moves axis {axis} to another place")
-            reason = f"`{state.mixing.op}` combines entries along axis {axis}"
+            reason = f"`{state.mixing.op}` may combine entries along axis {axis}"
             raise _refusal(name, reason, Line(state.mixing.file, state.mixing.line))
         try:
             check_custom_rules(program, flow)

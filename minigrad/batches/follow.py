@@ -26,7 +26,7 @@ class Mixing:
     _how: str
 
     def __str__(self) -> str:
-        return f"`{self.op}` {self._how}\n  {Line(self.file, self.line)}"
+        return f"`{self.op}` {self._how}:\n  {Line(self.file, self.line)}"
 
 
 class State(NamedTuple):
@@ -45,7 +45,7 @@ def _mixing(equation: Equation, how: str) -> Mixing:
 
 
 class Flow:
-    """The state of every variable of a program, and the route through each equation that keeps examples apart."""
+    """The state of each variable of a program, and the route through each equation that has one."""
 
     def __init__(self, program: Program, places: dict[Var, Place], values: dict[Var, Array]) -> None:
         self.size = next((var.shape[place.axis] for var, place in places.items()), 1)
@@ -77,11 +77,26 @@ class Flow:
             raise _refusal(mixing)
         return place.axis if place and place.width == 1 else None
 
-    def require_separate(self, output: Atom, axis: int) -> None:
-        """Raise unless the parts of `output` along `axis` each depend on their own example at most."""
-        state = self.state(output)
+    def require_separate(self, gradient: Atom, axis: int, whose: str) -> None:
+        """Raise unless each part of `gradient` along `axis` depends on no example but its own."""
+        state = self.state(gradient)
         if state is not None and state != State(Place(axis)):
-            raise _refusal(state.mixing or next(iter(self._mixing.values())))
+            mixing = state.mixing or next(iter(self._mixing.values()), None)
+            raise BatchMixingError(
+                f"{whose} couples the examples: one example's part of it depends on the others"
+                + (f", since `{mixing.op}` {mixing._how}" if mixing else "")
+                + ".\nOne block for each example would drop those terms. To get them all, drop mg.Batch.",
+                mixing and Line(mixing.file, mixing.line),
+            )
+
+    def why_not_batched(self, output: Atom) -> str:
+        """Why an output has no batch axis."""
+        place, mixing = self.state(output) or (None, None)
+        if place:
+            return "the batch index is folded into a longer axis; reshape it to an axis of its own"
+        if mixing:
+            return f"in line {mixing.line}, `{mixing.op}` {mixing._how}"
+        return "it is not computed from the marked arguments"
 
     def _value(self, atom: Atom) -> Array | None:
         x = self.values[atom] if isinstance(atom, Var) else atom
@@ -100,7 +115,7 @@ class Flow:
                 again = "the result meets the batch again" + ("" if same else f" in line {line.number}")
                 mixing = state.mixing
                 found.append(
-                    self._note(Mixing(mixing.op, mixing.file, mixing.line, f"{mixing._how}, and {again}:"))
+                    self._note(Mixing(mixing.op, mixing.file, mixing.line, f"{mixing._how}, and {again}"))
                 )
             elif state and state.mixing:
                 found.insert(0, state.mixing)
@@ -121,7 +136,7 @@ class Flow:
             equation, [p if m == n else None for m, p in enumerate(known)], self.size, self._value
         )
         if alone is not None:
-            mixing = self._note(_mixing(equation, "pairs examples with other examples:"))
+            mixing = self._note(_mixing(equation, "pairs examples with other examples"))
             return [State(place, inherited or mixing) for place in alone.outputs]
         if _pools(equation, known):
             how = (
@@ -163,12 +178,16 @@ def _pools(equation: Equation, known: list[Place | None]) -> bool:
 
 def _how_it_mixes(equation: Equation) -> str:
     if equation.op is opaque:
-        return "is opaque, and not declared with elementwise=True or batched=True, so it may mix examples:"
-    if equation.op.name == "reshape":
-        return "spreads the batch index over several axes:"
-    if equation.op.name == "nonzero":
-        return "drops the batch index, as a boolean mask does (np.where keeps it):"
-    return "works along the batch index:"
+        return "is opaque code (in mg.primitive, it can promise elementwise=True or batched=True)"
+    return _HOW.get(equation.op.name, "works along the batch index")
+
+
+_HOW = {
+    "reshape": "spreads the batch index over several axes",
+    "nonzero": "drops the batch index, as every boolean mask does (np.where keeps it)",
+    "index": "slices or reverses the batch",
+    "gather": "picks or reorders examples (to leave some out, use np.where)",
+}
 
 
 def _nearest(place: Place, var: Var) -> Place | None:
@@ -177,12 +196,11 @@ def _nearest(place: Place, var: Var) -> Place | None:
 
 def _refusal(mixing: Mixing) -> BatchMixingError:
     return BatchMixingError(
-        "The output has an entry for each example, but those entries depend on other examples, so there is "
-        f"no such thing as one example's derivative.\n`{mixing.op}` {mixing._how}\n"
-        f"  {Line(mixing.file, mixing.line).text}\n"
-        "Say which you mean:\n"
-        "  examples are independent      work along another axis, or compute the statistic beforehand\n"
-        "  one gradient of the total     return np.sum(...) or np.mean(...)\n"
-        "  every cross-example term      mg.jacobian without mg.Batch",
+        "The output has an entry for each example, but the examples were mixed on the way, "
+        "so there is no such thing as one example's derivative.\n"
+        f"`{mixing.op}` {mixing._how}. Say which you mean:\n"
+        "  examples are independent    work along another axis, or compute the statistic beforehand\n"
+        "  one gradient of the total   return np.sum(...) or np.mean(...)\n"
+        "  every cross-example term    mg.jacobian without mg.Batch",
         Line(mixing.file, mixing.line),
     )

@@ -5,6 +5,7 @@ If not: the output's axes + the input's axes.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from minigrad.backends import HOST, Array
@@ -15,9 +16,10 @@ from minigrad.batches.routes import Place
 from minigrad.batches.rules import check_custom_rules
 from minigrad.core.tree import Tree, flatten
 from minigrad.ops.index import gather
-from minigrad.ops.shape import move_axes, squeeze
+from minigrad.ops.shape import move_axes, squeeze, with_rank
 from minigrad.transforms.arguments import Argnums, Chosen
-from minigrad.transforms.boundary import flat, fresh
+from minigrad.transforms.attach import custom_call, same_values, uneven
+from minigrad.transforms.boundary import flat, fresh, or_zeros
 from minigrad.transforms.jacobians import jacobian_blocks, reverse_blocks
 from minigrad.transforms.linearize import Reverse
 from minigrad.transforms.vmap import MapTrace
@@ -94,11 +96,30 @@ class BatchedRun:
         return jacobian_blocks(replay, flat(self.inputs.arrays, "the arguments"), mode)[1][0]
 
     def _per_example(self, outputs: list[int], mode: str) -> list[list[Array]]:
-        check_custom_rules(self.recording.program, self.flow)
-        try:
+        if not any(equation.op is custom_call for equation in self.flow.routes):
             return self._by_rewriting(outputs, mode)
-        except NeedsWholeBatchError:
-            return [self._from_full_jacobian(n) for n in outputs]
+        # A custom rule is Python, and may use len(X) or an array of length B where its body does not.
+        check_custom_rules(self.recording.program, self.flow)
+        with suppress(NeedsWholeBatchError, ValueError):
+            rows = self._by_rewriting(outputs, mode)
+            if all(map(self._adds_up, outputs, rows)):
+                return rows
+        return [self._from_full_jacobian(n) for n in outputs]
+
+    def _adds_up(self, n: int, row: list[Array]) -> bool:
+        """Whether the examples' Jacobians of output `n` agree with one backward pass over the whole batch."""
+        ys = self.outputs.arrays
+        upstream = uneven(ys[n])
+        whole = or_zeros(
+            self.reverse.pull([upstream if m == n else None for m in range(len(ys))]), self.inputs.arrays
+        )
+        weights = move_axes(upstream, [self.output_axes[n] or 0], [0])
+        for block, axis, expected in zip(row, self.input_axes, whole):
+            weighted = block * with_rank(weights, block.ndim, at=weights.ndim)
+            total = weighted.sum(axis=tuple(range(axis is not None, weights.ndim)))
+            if not same_values(total if axis is None else move_axes(total, [0], [axis]), expected):
+                return False
+        return True
 
     def _by_rewriting(self, outputs: list[int], mode: str) -> list[list[Array]]:
         program, flow = self.recording.program, self.flow

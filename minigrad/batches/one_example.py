@@ -7,6 +7,7 @@ The backward pass of the rewritten program is the ordinary one, less its sums ov
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from minigrad.backends import HOST, Array
@@ -62,7 +63,8 @@ class OneExample:
             batched = flow.routes.get(equation)
             for route in [batched] if batched else self._routes_for_shared(equation, needed):
                 self.steps.append((equation, route))
-                self._need(needed, equation.inputs, route.inputs)
+                body = _body_results(equation)
+                self._need(needed, equation.inputs[body:], route.inputs[body:])
         self.steps += [
             _Cut(v, place) for v in program.inputs for place in needed[v] if place and not flow.state(v)
         ]
@@ -107,15 +109,41 @@ class OneExample:
                 values[step] = gather(whole, MappedTracer(self.trace, HOST.arange(size)))
             else:
                 equation, route = step
-                results = _run(equation, route, list(map(read, equation.inputs, route.inputs)), size)
+                body = _body_results(equation)
+                args = list(map(read, equation.inputs[body:], route.inputs[body:]))
+                results = (
+                    self._run_custom(equation, route, args) if body else _run(equation, route, args, size)
+                )
                 values.update(zip(zip(equation.outputs, route.outputs), results))
         return [read(*output) for output in self.outputs]
+
+    def _run_custom(self, equation: Equation, route: Route, args: list[Array]) -> Sequence[Array]:
+        """A rule exists only as Python, so the function has to be called again, on this example alone.
+
+        Python does not say which constants go along with the batch. So we try without them, then with those
+        of the batch's length, and accept only a call that gives this example's recorded results.
+        """
+        rule, atoms = equation.params["rule"], equation.inputs[len(equation.outputs) :]
+        if not any(route.outputs):
+            return rule.again(args)
+        recorded = [self.part(self.flow.values[v], p) for v, p in zip(equation.outputs, route.outputs)]
+        long = [not isinstance(atom, Var) and atom.shape[:1] == (self.flow.size,) for atom in atoms]
+        cut = [self.part(x, Place(0)) if is_long else x for x, is_long in zip(args, long)]
+        for attempt in [args, cut] if any(long) else [args]:
+            with suppress(MinigradError, ValueError, IndexError):
+                results = rule.again(attempt)
+                if all(same_values(y, was) for y, was, p in zip(results, recorded, route.outputs) if p):
+                    return results
+        raise NeedsWholeBatchError
+
+
+def _body_results(equation: Equation) -> int:
+    """How many of the first operands are a custom body's results, which calling it again makes needless."""
+    return len(equation.outputs) if equation.op is custom_call else 0
 
 
 def _run(equation: Equation, route: Route, args: list[Array], size: int) -> Sequence[Array]:
     op, params, place = equation.op, equation.params, route.outputs[0]
-    if op is custom_call and any(route.outputs):
-        return _run_custom(equation, route, args)
     if route.own_rows:  # Positions in the batch's array become positions in the example's own part of it.
         n, place = route.own_rows
         args[n] = args[n] // (place.inner * size) % place.outer * place.inner + args[n] % place.inner
@@ -124,14 +152,3 @@ def _run(equation: Equation, route: Route, args: list[Array], size: int) -> Sequ
         params = {**params, "shape": (*shape[: place.axis], place.width, *shape[place.axis + 1 :])}
     y = op(*args, **params)
     return y if op.multiple else [y]
-
-
-def _run_custom(equation: Equation, route: Route, args: list[Array]) -> Sequence[Array]:
-    """A rule exists only as Python, so the function has to be called again, on this example alone."""
-    try:
-        results = custom_call(*args, **equation.params)
-    except (MinigradError, ValueError, IndexError) as error:
-        raise NeedsWholeBatchError from error
-    if not all(same_values(y, body) for y, body, place in zip(results, args, route.outputs) if place):
-        raise NeedsWholeBatchError
-    return results

@@ -34,7 +34,8 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]], code: int) -> s
     """An HTML table of plain text, with column `code` set as code."""
 
     def cell(text: str, column: int) -> str:
-        return f'<td style="text-align:left">{f"<code>{escape(text)}</code>" if column == code else escape(text)}</td>'
+        shown = f"<code>{escape(text)}</code>" if column == code else escape(text)
+        return f'<td style="text-align:left">{shown}</td>'
 
     head = "".join(f'<th style="text-align:left">{escape(name)}</th>' for name in header)
     body = "".join(f"<tr>{''.join(map(cell, row, range(len(row))))}</tr>" for row in rows)
@@ -42,9 +43,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]], code: int) -> s
 
 
 def _place(file: str, line: int) -> str:
-    """A short name for a line. A notebook cell's file has a made-up name that would mean nothing."""
-    in_cell = "ipykernel" in file or file.startswith("<")
-    return f"line {line}" if in_cell else f"{os.path.basename(file)}:{line}"
+    return f"line {line}" if Line(file, line).in_cell else f"{os.path.basename(file)}:{line}"
 
 
 class LabelledShape(tuple[int, ...]):
@@ -64,7 +63,8 @@ class LabelledShape(tuple[int, ...]):
 def derivative_shape(f: Callable[..., Tree], *args: Tree, argnums: Argnums = 0) -> Tree:
     """The shape that `mg.jacobian(f, argnums)(*args)` will have, found without a backward pass.
 
-    It is a tuple, and its `.labels` has `"batch"` or `"true"` for each axis. For trees, it is a tree of shapes.
+    It is a tuple, and its `.labels` has `"batch"` or `"true"` for each axis. For trees, it is a tree of
+    shapes.
 
     >>> import numpy as np, minigrad as mg
     >>> mg.derivative_shape(lambda W, X: X @ W, np.ones((4, 3)), mg.Batch(np.ones((32, 4))))
@@ -106,9 +106,7 @@ class Indices:
         return "\n".join([self._headline(), *map(str, self.mixing)])
 
     def _repr_html_(self) -> str:
-        rows = [
-            (m.op, m._how.rstrip(":"), _place(m.file, m.line), Line(m.file, m.line).text) for m in self.mixing
-        ]
+        rows = [(m.op, m._how, _place(m.file, m.line), Line(m.file, m.line).text) for m in self.mixing]
         table = _table(("operation", "what it does", "where", "code"), rows, code=3) if rows else ""
         return f"<p>{escape(self._headline())}</p>{table}"
 

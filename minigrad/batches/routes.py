@@ -4,6 +4,7 @@ Only the operation and its parameters decide. That two axes have the same size n
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from minigrad.backends import HOST, Array, backend_of
 from minigrad.backends.metadata import Shape
 from minigrad.core.primitive import Contraction, Elementwise, General
 from minigrad.ops.contract import terms
+from minigrad.ops.shape import with_rank
 from minigrad.program.program import Atom, Equation
 from minigrad.transforms.opaque import opaque
 
@@ -34,7 +36,8 @@ class Route(NamedTuple):
     inputs: Sequence[Place | None]
     outputs: Sequence[Place | None]
     own_rows: tuple[int, Place] | None = None
-    """An operand that, like `np.arange(B)`, points each example to its own part of an array; and that part."""
+    """An operand that, like `np.arange(B)`, points each example to its own part of an array; and that part.
+    """
 
 
 Link = tuple[Sequence[int | None], Sequence[int | None]]
@@ -69,9 +72,6 @@ def links(equation: Equation) -> list[Link]:
     independent = params["function"].independent if op is opaque else None
     if isinstance(op, Elementwise) or op.name == "broadcast_to" or independent == "entries":
         return [([_aligned(s, result, n) for s in shapes], [n] * results) for n in range(len(result))]
-    if independent == "rows":
-        rows = result[:1]
-        return [([0 if s[:1] == rows else None for s in shapes], [0] * results)] if rows else []
     if isinstance(op, Contraction):
         *operands, letters = terms(params["spec"])
         return [([t.index(c) if c in t else None for t in operands], [n]) for n, c in enumerate(letters)]
@@ -144,7 +144,8 @@ def _reshaped(before: Shape, place: Place, after: Shape, size: int) -> Place | N
         stride = prod(after[axis + 1 :])
         if step % stride == 0 and length * stride % (step * size) == 0:
             found.append(Place(axis, length * stride // (step * size), step // stride))
-    # Only a batch of one can fit in several places. An axis of its own comes first, and the same axis as before.
+    # Only a batch of one can fit in several places. An axis of its own comes first, and the same axis as
+    # before.
     return min(found, key=lambda p: (p.width > 1, p.width == 1 and p.axis != place.axis), default=None)
 
 
@@ -153,44 +154,42 @@ def _foldings(axis: int, length: int, size: int) -> Iterator[Place]:
     return (Place(axis, width // inner, inner) for inner in range(1, width + 1) if width % inner == 0)
 
 
-def _owners(positions: Array, place: Place, size: int) -> Array:
-    return positions // place.inner % size
-
-
 def _own_row_routes(
     equation: Equation, known: Sequence[Place | None], size: int, value: Callable[[Atom], Array | None]
 ) -> Iterator[Route]:
-    """Routes through indexing where each example stays in its own rows, as in `logp[np.arange(B), labels]`."""
+    """Routes on which each example indexes only its own rows, as in `logp[np.arange(B), labels]`."""
     table, indices, grid = _indexing(equation)
     name, first = equation.op.name, len(equation.inputs) - len(indices)
     rows_known = known[0] if name == "gather" else None
-    picks_known = [
-        p._replace(axis=p.axis + len(grid) - len(shape_of(i))) for p, i in zip(known[first:], indices) if p
-    ]
-    if name == "scatter_add" and known[0]:
-        picks_known = [known[0]]
+    in_grid = [p._replace(axis=p.axis + len(grid) - i.ndim) for p, i in zip(known[first:], indices) if p]
+    picks_known = known[0] if name == "scatter_add" and known[0] else next(iter(in_grid), None)
+    every_pick = [p for axis, length in enumerate(grid) for p in _foldings(axis, length, size)]
+
     for n, index in enumerate(indices):
         positions = value(index)
         if positions is None or (rows_known and rows_known.axis != n):
             continue
-        for picks in picks_known[:1] or [
-            p for axis in range(len(grid)) for p in _foldings(axis, grid[axis], size)
-        ]:
-            axis = _aligned(shape_of(index), grid, picks.axis) if picks.axis < len(grid) else None
-            if axis is None:
-                continue
-            numbers = backend_of(positions).arange(grid[picks.axis])
-            expected = _owners(numbers, picks, size).reshape((-1,) + (1,) * (positions.ndim - axis - 1))
-            for rows in [rows_known] if rows_known else _foldings(n, table[n], size):
-                # Data that just happens to count 0, 1, 2, as labels may, is not the example's number.
-                if (
-                    not (known[first + n] and rows.width == 1)
-                    and (_owners(positions, rows, size) == expected).all()
-                ):
-                    axes = [_aligned(shape_of(i), grid, picks.axis) for i in indices]
-                    places = [None if a is None else picks._replace(axis=a) for a in axes]
-                    data, result = ([rows], picks) if name == "gather" else ([picks], rows)
-                    yield Route(data[:first] + places, [result if first else picks], (first + n, rows))
+        pairs = product(
+            [picks_known] if picks_known else every_pick,
+            [rows_known] if rows_known else _foldings(n, table[n], size),
+        )
+        # With a batch of one every folding fits, so the one that changes nothing goes first.
+        for picks, rows in sorted(pairs, key=lambda pair: pair[0][1:] != pair[1][1:]):
+            axes = [
+                _aligned(shape_of(i), grid, picks.axis) if picks.axis < len(grid) else None for i in indices
+            ]
+            if known[first + n] and rows.width == 1:
+                continue  # Data that happens to count 0, 1, 2, as labels may, is not the example's number.
+            if (axis := axes[n]) is not None and _stays_at_home(positions, axis, picks, rows, size):
+                places = [None if a is None else picks._replace(axis=a) for a in axes]
+                data, result = ([rows], picks) if name == "gather" else ([picks], rows)
+                yield Route([*data[:first], *places], [result if first else picks], (first + n, rows))
+
+
+def _stays_at_home(positions: Array, axis: int, picks: Place, rows: Place, size: int) -> bool:
+    """Whether each example's part of `positions`, along `axis`, names rows of that same example."""
+    examples = backend_of(positions).arange(positions.shape[axis]) // picks.inner % size
+    return bool((positions // rows.inner % size == with_rank(examples, positions.ndim - axis, at=1)).all())
 
 
 def route_from(
@@ -201,6 +200,12 @@ def route_from(
     if equation.op.name == "reshape":
         after = _reshaped(shape_of(equation.inputs[0]), place, equation.outputs[0].shape, size)
         return after and Route([place], [after])
+
+    if equation.op is opaque and equation.params["function"].independent == "rows":
+        leading = all(p in (None, place) for p in known) and place.axis == 0
+        rows = shape_of(equation.inputs[n])[:1]
+        kept = leading and all(var.shape[:1] == rows for var in equation.outputs)
+        return Route(known, [place] * len(equation.outputs)) if kept else None
 
     def candidates() -> Iterator[Route]:
         yield from (_along(link, place) for link in links(equation) if link[0][n] == place.axis)

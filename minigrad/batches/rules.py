@@ -1,4 +1,4 @@
-"""A custom function can mix examples in its rule even if its body does not. This follows the index there too."""
+"""A custom function can mix examples in its rule even if its body does not, so we look there too."""
 
 from minigrad.backends import Array
 from minigrad.batches.batch import Recording
@@ -39,5 +39,6 @@ def _check(equation: Equation, flow: Flow) -> None:
 
     marked = [(y, place.axis) for y, place in zip(values[:count], places) if place]
     recording = Recording(pull, tuple(y for y, _ in marked), [axis for _, axis in marked], ())
+    whose = f"The gradient from the rule of `{equation.called}`"
     for atom, n in zip(recording.program.outputs, batched):
-        recording.flow.require_separate(atom, (places[n] or Place(0)).axis)
+        recording.flow.require_separate(atom, (places[n] or Place(0)).axis, whose)

@@ -22,8 +22,8 @@ from minigrad.transforms.attach import custom_call
 class Sum:
     """One sum of the backward pass, of `size` terms, caused by `line` of `file`.
 
-    `kind` is `"broadcast"`, `"fan-out"`, `"contraction"` or `"gather"`. `index` is `"batch"` if the sum runs over
-    the examples, `"true"` if over other indices only, and `None` if over the uses of a value.
+    `kind` is `"broadcast"`, `"fan-out"`, `"contraction"` or `"gather"`. `index` is `"batch"` if the sum runs
+    over the examples, `"true"` if over other indices only, and `None` if over the uses of a value.
     `suspicious` marks an implicit broadcast that stretched both operands, as `(N, 1) - (N,)` does.
     """
 

@@ -157,6 +157,11 @@ def surely_none(mask: Array) -> bool:
     return seen is not None and not seen.any()
 
 
+def is_recorded(*values: Array) -> bool:
+    """Whether a program is being written down from any of these values."""
+    return any(not trace.may_peek for trace in layers(*values))
+
+
 def is_differentiated(value: Array) -> bool:
     while isinstance(value, Tracer):
         if value.owner.differentiates and not value.owner.closed:

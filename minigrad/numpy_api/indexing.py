@@ -158,6 +158,8 @@ class _Entries:
 
     def set(self, values: Any) -> Array:
         """A copy of `a` after `a[key] = values`. Of several writes to one entry, the last one counts."""
+        if (mask := self._as_mask(values)) is not None:
+            return where(mask, self._fitting(values), self._a)
         a, steps = self._a, _steps(self._key, self._a.shape)
         written = _spread(filled(True, (), BOOL, a), steps, a.shape)
         return where(written, _spread(self._fitting(values), steps, a.shape, last_wins=True), a)
@@ -165,7 +167,16 @@ class _Entries:
     def add(self, values: Any) -> Array:
         """A copy of `a` after `np.add.at(a, key, values)`: an entry named twice gets both additions."""
         a = self._a
+        if (mask := self._as_mask(values)) is not None:
+            return where(mask, a + self._fitting(values), a)
         return a + _spread(self._fitting(values), _steps(self._key, a.shape), a.shape)
+
+    def _as_mask(self, values: Any) -> Array | None:
+        """The key, if it is a mask and `values` one number. Then no shape depends on the data."""
+        a, key = self._a, self._key
+        if getattr(key, "dtype", None) != BOOL or key.shape != a.shape[: key.ndim] or as_array(values).shape:
+            return None
+        return with_rank(as_array(key), a.ndim, at=key.ndim) if library(key) is library(a) else None
 
     def _fitting(self, values: Any) -> Array:
         a, values = self._a, as_array(values)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from minigrad.backends import HOST, PYTHON_NUMBERS, Array
 from minigrad.backends.metadata import cupy_public_name, public_name
 from minigrad.core.primitive import Primitive
+from minigrad.core.scope import capturing
 from minigrad.core.tracer import Tracer, concrete, innermost, is_differentiated, settle, snapshot
 from minigrad.core.tree import tree_leaves, tree_map
 from minigrad.errors import ArgumentError, LostDerivativeError, UnsupportedAttributeError, UnsupportedError
@@ -38,20 +39,21 @@ def _unary(op: Primitive) -> Method:
 
 def _binary(op: Primitive, reflected: bool = False) -> Method:
     def method(self: Tracer, other: Any) -> Array:
-        kind = type(other)
-        # Nearly always there is nothing to convert, and this runs for every operator in the user's code.
-        if (
+        kind, trace, weak = type(other), self.owner, self.weak
+        # This runs for every operator in the user's code. Nearly always there is nothing to convert, and only
+        # one trace that could take the operation.
+        if not (trace.closed or capturing) and (
             kind is float
-            or (kind is int and self.weak is False)
-            or (kind is type(self) and other.weak is self.weak)
+            or kind is int
+            or (kind is type(self) and other.owner is trace and other.weak is weak)
         ):
-            a, b, weak = self, other, self.weak
+            y = trace.process(op, (other, self) if reflected else (self, other), {})
         elif _has_escaped(self) and not isinstance(other, Tracer | list | tuple):
             return getattr(HOST, op.name)(*((other, settle(self)) if reflected else (settle(self), other)))
         else:
             a, b = operands(self, other)
-            weak = self.weak and (kind in PYTHON_NUMBERS or (isinstance(other, Tracer) and other.weak))
-        y = op(b, a) if reflected else op(a, b)
+            y = op(b, a) if reflected else op(a, b)
+            weak = weak and (kind in PYTHON_NUMBERS or (isinstance(other, Tracer) and other.weak))
         return as_python_number(y) if weak else y
 
     return method
@@ -124,7 +126,9 @@ class TracedArray(Tracer):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         if ufunc in PRIMITIVE_UFUNCS and method == "__call__" and not keywords and not self.owner.closed:
             op = PRIMITIVE_UFUNCS[ufunc]
-            return op(self) if len(inputs) == 1 else op(*operands(*inputs))
+            if len(inputs) == 1 and not capturing:
+                return self.owner.process(op, inputs, {})
+            return op(*operands(*inputs))
         name = public_name(ufunc) if method == "__call__" else f"{public_name(ufunc)}.{method}"
         if method == "at" and isinstance(settle(self), Tracer):
             _refuse_assignment()
@@ -256,8 +260,8 @@ class TracedArray(Tracer):
     def __index__(self) -> int:
         if self.shape or self.dtype.kind == "f":
             raise UnsupportedError(
-                f"A {self.dtype} value of shape {self.shape} cannot be used as an integer. An integer that is "
-                "differentiated becomes a float: pass a count in another argument, or write int(x)."
+                f"A {self.dtype} value of shape {self.shape} cannot be used as an integer. An integer that "
+                "is differentiated becomes a float: pass a count in another argument, or write int(x)."
             )
         return operator.index(concrete(self, "an index or a size"))
 

@@ -23,7 +23,7 @@ class RecordedTracer(TracedArray):
 
 
 def _called(op: Primitive, params: dict[str, Any]) -> str:
-    """The user's name for this step: the outermost NumPy function or layer that is running, or else `op`'s."""
+    """The user's name for this step: the outermost NumPy function or layer under way, or else `op`'s."""
     name = getattr(params.get("rule") or params.get("function"), "name", op.name)
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_users(frame):

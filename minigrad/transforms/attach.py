@@ -13,8 +13,8 @@ from minigrad.backends.metadata import finfo, quietly
 from minigrad.core.constants import keep
 from minigrad.core.primitive import Primitive
 from minigrad.core.sparse import Selected
-from minigrad.core.tracer import Trace, innermost, is_differentiated, layers, settle, snapshot
-from minigrad.ops.elementwise import isfinite, stop_gradient, where
+from minigrad.core.tracer import Trace, innermost, is_differentiated, layers, library, settle, snapshot
+from minigrad.ops.elementwise import cast, isfinite, stop_gradient, where
 from minigrad.ops.index import all_batched
 from minigrad.ops.reduce import reduce_max
 from minigrad.transforms import selection
@@ -29,7 +29,9 @@ Derivatives = Sequence[Derivative | None]
 
 
 class Rule:
-    """The derivative of one call. `ys` and `args` are its results and operands, as the asking transform has them."""
+    """The derivative of one call. `ys` and `args` are its results and operands, as the asking transform has
+    them.
+    """
 
     name: str
 
@@ -56,7 +58,7 @@ class _Attach(Primitive):
 
 
 class _CustomCall(Primitive):
-    """How `attach` stands in a program. A rule may hold values of its own run, so a replay makes a new one."""
+    """How `attach` stands in a program. A rule holds values of its own run, so a replay makes a new one."""
 
     differentiable = True
 
@@ -79,6 +81,12 @@ def attach(rule: Rule, ys: Arrays, args: Arrays) -> list[Array]:
 def constant(x: Array) -> Array:
     """A private copy of `x` that no derivative tracks."""
     return stop_gradient(x) if is_differentiated(x) else snapshot(x)
+
+
+def uneven(like: Array) -> Array:
+    """Fixed numbers between -1 and 1 with no pattern that a derivative could hide behind."""
+    xp = library(like)
+    return cast(xp.sin(xp.arange(1.0, like.size + 1) * 2.3).reshape(like.shape), like.dtype)
 
 
 def same_values(a: Array, b: Array) -> bool:
@@ -130,7 +138,8 @@ class _Mapped(Rule):
 
     @contextmanager
     def _reopened(self) -> Iterator[tuple[MapTrace, Callable[..., list[Any]]]]:
-        # What the rule closes over belongs to the first vmap, which may be long over. A new one takes its place.
+        # What the rule closes over belongs to the first vmap, which may be long over. A new one takes its
+        # place.
         with MapTrace(self.trace.size) as trace, closed_for_now([self.trace]), self.trace.succeeded_by(trace):
 
             def hide(x: Any) -> Any:

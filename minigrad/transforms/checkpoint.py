@@ -1,4 +1,4 @@
-"""`mg.checkpoint`: trade time for memory, by running a function again in place of storing what it computed."""
+"""`mg.checkpoint`: save memory by running a function again in place of storing what it computed."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,11 +7,10 @@ from minigrad.backends import Array
 from minigrad.core.constants import keep
 from minigrad.core.primitive import Primitive
 from minigrad.core.scope import Scope
-from minigrad.core.tracer import Trace, Tracer, is_differentiated, layers, settle, snapshot
+from minigrad.core.tracer import Trace, Tracer, is_differentiated, is_recorded, settle, snapshot
 from minigrad.core.tree import Tree, flatten, tree_map
 from minigrad.errors import ArgumentError
 from minigrad.numpy_api.traced import TracedArray
-from minigrad.program.record import RecordTrace
 from minigrad.source import name_of
 from minigrad.transforms.attach import Arrays, Derivatives, Rule, attach, constant, same_values
 from minigrad.transforms.boundary import Flat, flat, standing_for
@@ -69,7 +68,9 @@ class _Substitute(Scope):
 
 
 class _Recompute(Rule):
-    """The operands are all the tracked values that the function used: arguments, closures and Variables alike."""
+    """The operands are all the tracked values that the function used: arguments, closures and Variables
+    alike.
+    """
 
     def __init__(self, name: str, run: Callable[[], Flat], originals: list[Any]) -> None:
         self.name, self.run, self.originals = name, run, originals
@@ -119,7 +120,7 @@ def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
         tracers = [
             leaf for leaf in flatten(arguments)[0] if isinstance(leaf, Tracer) and type(leaf) is not Variable
         ]
-        if _is_recorded(tracers):  # The tools that read a program should see every step.
+        if is_recorded(*tracers):  # The tools that read a program should see every step.
             return f(*args, **keywords)
 
         def run() -> Flat:
@@ -133,7 +134,8 @@ def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
             [entry[0] for entry in first.used.values()],
             [entry[1] for entry in first.used.values()],
         )
-        if _is_recorded([*ys, *values]):
+        first.used.clear()  # Its tracers point back at it, and a cycle would keep their arrays alive.
+        if is_recorded(*ys, *values):
             return f(*args, **keywords)
         # Arguments that only vmap traces are operands too, so that the second run is mapped like the first.
         mapped = [x for x in tracers if not is_differentiated(x)]
@@ -150,7 +152,3 @@ def _private(leaf: Any) -> Any:
         return leaf
     copy = keep(leaf)
     return standing_for(leaf, copy) if isinstance(copy, Tracer) else copy
-
-
-def _is_recorded(values: Arrays) -> bool:
-    return any(isinstance(trace, RecordTrace) for trace in layers(*values))

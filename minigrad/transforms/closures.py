@@ -13,7 +13,7 @@ from minigrad.transforms.variable import Variable
 def reachable(
     thing: Any, path: str = "", seen: set[int] | None = None, depth: int = 6
 ) -> Iterator[tuple[str, Any]]:
-    """Each float, array or tracer in `thing`'s closure, defaults, globals or attributes, with a name for it."""
+    """Each float, array or tracer in `thing`'s closure, defaults, globals or attributes, with its name."""
     seen = set() if seen is None else seen
     if isinstance(thing, Variable | type) or inspect.ismodule(thing):
         return

@@ -1,14 +1,15 @@
 """`cond`, `switch`, `while_loop` and `scan`.
 
-With a predicate that Python can read, each is the plain Python statement, and any code is allowed. Under `vmap`
-the predicate may differ between examples. The functions are then recorded as sub-programs, and run by the
-routines in this file with ordinary operations, so that every transform applies at every order.
+With a predicate that Python can read, each is the plain Python statement, and any code is allowed. Under
+`vmap` the predicate may differ between examples. The functions are then recorded as sub-programs, and run by
+the routines in this file with ordinary operations, so that every transform applies at every order.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from minigrad.backends import Array
+from minigrad.backends.base import Expressions
 from minigrad.backends.metadata import BOOL, INDEX, DType
 from minigrad.core.tracer import Tracer, innermost, settle, snapshot
 from minigrad.core.tree import Structure, Tree, flatten
@@ -16,7 +17,7 @@ from minigrad.errors import ArgumentError, IndexingError
 from minigrad.numpy_api.convert import as_array, common_dtype, is_weak
 from minigrad.numpy_api.indexing import getitem
 from minigrad.numpy_api.shaping import stack
-from minigrad.ops.elementwise import cast
+from minigrad.ops.elementwise import cast, where
 from minigrad.ops.shape import filled
 from minigrad.program.program import Program
 from minigrad.transforms.boundary import Flat, flat, standing_for
@@ -49,7 +50,8 @@ def _like(tree: Tree, structure: Structure, model: Sequence[Array], what: str, t
     for x, like, path in zip(found.arrays, model, structure.paths()):
         if x.shape != like.shape:
             raise ArgumentError(
-                f"{what}{path} has shape {x.shape}, but {than} has shape {like.shape} there. Make the shapes agree."
+                f"{what}{path} has shape {x.shape}, but {than} has shape {like.shape} there. "
+                "Make the shapes agree."
             )
     return found
 
@@ -82,8 +84,9 @@ def _in_range(index: Array, count: int) -> Array:
     wrong = (numbers < 0) | (numbers >= count)
     if wrong.any():
         raise IndexingError(
-            f"switch got index {int(numbers.reshape(-1)[wrong.argmax()])}, but has branches 0 to {count - 1}. "
-            "If you mean the nearest branch, pass np.clip(index, 0, len(branches) - 1)."
+            f"switch got index {int(numbers.reshape(-1)[wrong.argmax()])}, "
+            f"but has branches 0 to {count - 1}. If you mean the nearest branch, pass np.clip(index, 0, "
+            "len(branches) - 1)."
         )
     return numbers
 
@@ -91,8 +94,8 @@ def _in_range(index: Array, count: int) -> Array:
 def switch(index: Any, branches: Sequence[Callable[..., Tree]], *operands: Tree) -> Tree:
     """`branches[index](*operands)`, also where `index` differs between the examples of a `vmap`.
 
-    An index that is negative or too large raises. Under `vmap` all branches must return the same tree and shapes,
-    and an example gets no NaN, error or endless loop from a branch that it did not take.
+    An index that is negative or too large raises. Under `vmap` all branches must return the same tree and
+    shapes, and an example gets no NaN, error or endless loop from a branch that it did not take.
 
     >>> import numpy as np, minigrad as mg
     >>> pick = lambda x, i: mg.switch(i, [np.sqrt, np.square], x)
@@ -135,7 +138,12 @@ def cond(pred: Any, true_fn: Callable[..., Tree], false_fn: Callable[..., Tree],
     >>> mg.vmap(mg.grad(root))(np.array([4.0, -1.0]))
     array([0.25, 0.  ])
     """
-    return switch(cast(_scalar(pred, "The predicate of cond"), BOOL), [false_fn, true_fn], *operands)
+    pred = cast(_scalar(pred, "The predicate of cond"), BOOL)
+    if isinstance(innermost(pred), Expressions):  # Symbols decide nothing, so the result keeps both cases.
+        first = flat(true_fn(*operands), "true_fn's result")
+        second = _like(false_fn(*operands), first.structure, first.arrays, "false_fn's result", "true_fn's")
+        return first.structure.build(where(pred, a, b) for a, b in zip(first.arrays, second.arrays))
+    return switch(pred, [false_fn, true_fn], *operands)
 
 
 def _as_given(ys: Sequence[Array], weak: Sequence[bool]) -> list[Array]:
@@ -157,7 +165,7 @@ def _next_carry(carry: Tree, start: Flat) -> Tree:
 def _stage_loop(
     step: Callable[[Tree, list[Array]], tuple[Tree, Tree]], start: Flat, slices: Sequence[Array] = ()
 ) -> tuple[Staged, list[Array], list[bool]]:
-    """Record `step(carry, slices)`. A carry that starts as 0 and goes on as floats needs a second recording."""
+    """Record `step(carry, slices)`. A carry that starts as 0 and goes on as floats is recorded twice."""
     carry, weak, count = start.arrays, [is_weak(leaf) for leaf in start.leaves], len(start.arrays)
 
     def flat_step(inputs: list[Array]) -> Tree:
@@ -181,11 +189,11 @@ class _While(NamedTuple):
 
     test: Program
     body: Program
-    count: int
+    carried: int
 
     def __call__(self, *args: Array) -> list[Array]:
         split = len(self.test.inputs)
-        carry, for_test, for_body = list(args[: self.count]), args[self.count : split], args[split:]
+        carry, for_test, for_body = list(args[: self.carried]), args[self.carried : split], args[split:]
         while innermost(going := self.test(*carry, *for_test)[0]).any():
             new = run_where(going, self.body, [*carry, *for_body], carry if is_mapped(going) else None)
             carry = [cast(y, x.dtype) for y, x in zip(new, carry)]
@@ -195,8 +203,8 @@ class _While(NamedTuple):
 def while_loop(cond_fn: Callable[[Tree], Any], body_fn: Callable[[Tree], Tree], init: Tree) -> Tree:
     """`while cond_fn(carry): carry = body_fn(carry)`, starting from `init`; gives the last carry.
 
-    The carry is a tree that keeps its structure and shapes. The number of steps may depend on the data, in both
-    modes, and under `vmap` each example stops when its own condition fails.
+    The carry is a tree that keeps its structure and shapes. The number of steps may depend on the data, in
+    both modes, and under `vmap` each example stops when its own condition fails.
 
     >>> import numpy as np, minigrad as mg
     >>> square_until_big = lambda x: mg.while_loop(lambda y: y < 10, lambda y: y * y, x)
@@ -232,24 +240,24 @@ class _Scan(NamedTuple):
     """Takes the carry, the sequences and the body's captured values."""
 
     body: Program
-    count: int
+    carried: int
     sequences: int
     length: int
 
     def __call__(self, *args: Array) -> list[Array]:
-        split = self.count + self.sequences
-        carry, xs, captured = args[: self.count], args[self.count : split], args[split:]
+        split = self.carried + self.sequences
+        carry, xs, captured = args[: self.carried], args[self.carried : split], args[split:]
         rows = []
         for step in range(self.length):
             ys = self.body(*carry, *[getitem(x, step) for x in xs], *captured)
             carry = tuple(cast(y, x.dtype) for y, x in zip(ys, carry))
-            rows.append(ys[self.count :])
+            rows.append(ys[self.carried :])
         if not rows:
             return [
                 *carry,
                 *[
                     filled(0, (0, *y.shape), y.dtype, args[0] if args else 0)
-                    for y in self.body.outputs[self.count :]
+                    for y in self.body.outputs[self.carried :]
                 ],
             ]
         return [*carry, *map(stack, zip(*rows))]
@@ -258,9 +266,11 @@ class _Scan(NamedTuple):
 def scan(
     f: Callable[[Tree, Tree], tuple[Tree, Tree]], init: Tree, xs: Tree, length: int | None = None
 ) -> Tree:
-    """Loop over the first axis of `xs` with `carry, y = f(carry, x)`; gives the last carry and the stacked `y`s.
+    """Loop over the first axis of `xs` with `carry, y = f(carry, x)`; gives the last carry and the stacked
+    `y`s.
 
-    `xs` is a tree of arrays of one length, or `None` with `length=`. The carry keeps its structure and shapes.
+    `xs` is a tree of arrays of one length, or `None` with `length=`. The carry keeps its structure and
+    shapes.
 
     >>> import numpy as np, minigrad as mg
     >>> mg.scan(lambda total, x: (total + x, total * x), 1.0, np.array([1.0, 2.0, 3.0]))[1]
@@ -270,8 +280,9 @@ def scan(
     lengths = {x.shape[:1] for x in sequences.arrays} | ({(length,)} if length is not None else set())
     if len(lengths) != 1 or () in lengths:
         raise ArgumentError(
-            f"scan needs one length to loop over, but xs holds shapes {[x.shape for x in sequences.arrays]} and "
-            f"length={length}. Pass arrays with the same first axis (a list is a tree, not an array), or length=."
+            f"scan needs one length to loop over, but xs holds shapes {[x.shape for x in sequences.arrays]} "
+            f"and length={length}. Pass arrays with the same first axis (a list is a tree, not an array), "
+            "or length=."
         )
     ((steps,),) = lengths
 

@@ -1,21 +1,21 @@
 """`mg.custom_gradient`: a function that brings its own rule, as a closure over what its body computed.
 
-The body first runs on constants. That gives the results and shows what it reads, and for one reverse pass it is
-all we need. A higher derivative must also differentiate the values that the rule closes over, so then the body
-runs a second time, traced, and the rule of that run is used.
+The body first runs on constants. That gives the results and shows what it reads, and for one reverse pass it
+is all we need. A higher derivative must also differentiate the values that the rule closes over, so then the
+body runs a second time, traced, and the rule of that run is used.
 """
 
 import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from minigrad.backends import Array
-from minigrad.core.tracer import Trace, Tracer, is_differentiated, layers, snapshot
+from minigrad.core.tracer import Trace, Tracer, is_differentiated, is_recorded, layers, snapshot
 from minigrad.core.tree import Tree, flatten
 from minigrad.errors import ArgumentError, CapturedValueError, LostDerivativeError, UnsupportedError
 from minigrad.ops.shape import zeros_like
-from minigrad.program.record import RecordTrace
 from minigrad.source import name_of
 from minigrad.transforms.attach import (
     Arrays,
@@ -26,7 +26,8 @@ from minigrad.transforms.attach import (
     constant,
     same_values,
 )
-from minigrad.transforms.boundary import Flat, flat, standing_for
+from minigrad.transforms.boundary import Flat, flat
+from minigrad.transforms.closures import reachable
 from minigrad.transforms.hidden import hides_a_term
 from minigrad.transforms.opaque import run_opaquely
 from minigrad.transforms.selection import dense
@@ -41,7 +42,7 @@ from minigrad.transforms.user_rules import (
     transpose_of,
 )
 from minigrad.transforms.variable import Reads, Variable
-from minigrad.transforms.vmap import is_mapped
+from minigrad.transforms.vmap import is_mapped, running_maps
 
 
 class _Run(NamedTuple):
@@ -58,23 +59,23 @@ class _CustomRule(Rule):
     def __init__(self, body: Callable[..., Any], call: Call, variables: Sequence[Variable] = ()) -> None:
         self.body, self.call, self.name = body, call, call.name
         self.variables = list(variables)
-        self.refusal: str | None = (
-            None  # Why the rule cannot be differentiated by the operands, if it cannot.
-        )
-        self.traces: list[Trace] = []
+        # Why the rule cannot be differentiated by the operands, if it cannot.
+        self.refusal: str | None = None
+        self.traces: WeakSet[Trace] = WeakSet()  # Weak, because a reverse trace holds this rule in turn.
 
     def apply(self, operands: Arrays) -> Tree:
         self.run = first = self._first_run(operands)
         self.variables = list(first.variables)
         operands = [*operands[: len(self.call.operands)], *first.variables.values()]
         ys = [snapshot(y) for y in first.outputs.arrays]
-        self.traces = layers(*operands, *ys)
+        self.traces.update(layers(*operands, *ys))
         if any(map(is_differentiated, operands)) and sum(trace.orders for trace in self.traces) > 1:
             self._trace_body(operands, ys)
-        results = attach(self, ys, operands)
-        pairs = zip(first.outputs.leaves, results)
-        return first.outputs.structure.build(
-            standing_for(x, y) if isinstance(y, Tracer) else y for x, y in pairs
+        # A vmap must batch the rule even if only the rule, and not the body, reads one of its values.
+        held = [x for _, x in reachable(first.rule) if isinstance(x, Tracer)] if running_maps else []
+        mapped = [constant(x) for x in held if not x.owner.closed and set(layers(x)) - set(self.traces)]
+        return self.call.results(
+            first.outputs.structure, attach(self, ys, operands + list(filter(is_mapped, mapped)))
         )
 
     def _run(self, operands: Arrays, shown: Callable[[Array], Array]) -> _Run:
@@ -96,11 +97,12 @@ class _CustomRule(Rule):
             refuse_captured(self.name, self.body, certain=False)
             if any(map(is_mapped, operands)):
                 raise LostDerivativeError(
-                    f"The body of `{self.name}` holds code that works on plain arrays only, and vmap would have "
-                    f"to see through it. Move that code into an mg.primitive.\n{error.args[0]}",
+                    f"The body of `{self.name}` holds code that works on plain arrays only, "
+                    "and vmap would have to see through it. "
+                    f"Move that code into an mg.primitive.\n{error.args[0]}",
                     error._line,
                 ) from None
-            if not any(isinstance(trace, RecordTrace) for trace in layers(*operands)):
+            if not is_recorded(*operands):
                 raise
             run = self._unseen_run(operands)
         # The arguments were constants, so a derivative can only have come in some other way.
@@ -128,16 +130,17 @@ class _CustomRule(Rule):
             again = second.outputs.arrays
             if len(again) != len(ys) or not all(map(same_values, again, ys)):
                 self.refusal = (
-                    "its body gave another result when it was run again. If it draws random numbers or changes "
-                    "something, do that outside and pass the outcome in"
+                    "its body gave another result when it was run again. "
+                    "If it draws random numbers or changes something, do that outside and pass the outcome in"
                 )
                 return
             self.run = second
         if hides_a_term(self._run, operands, self.run.rule, traced=second is not None):
             self.refusal = (
-                "its rule closes over values that were not computed by traced operations, such as the outcome of "
-                "a bisection or a SciPy call, and their derivatives would be missing. Let the rule accept "
-                "`output=` and work from that; or compute those values with NumPy or an mg.primitive"
+                "its rule closes over values that were not computed by traced operations, "
+                "such as the outcome of a bisection or a SciPy call, and their derivatives would be missing. "
+                "Let the rule accept `output=` and work from that; or compute those values with NumPy or an "
+                "mg.primitive"
             )
 
     def again(self, args: Arrays) -> Arrays:
@@ -164,7 +167,8 @@ class _CustomRule(Rule):
         rule, structure, count = self.run.rule, self.run.outputs.structure, len(self.call.operands)
         keywords = self._keywords(structure.build(map(snapshot, ys)))
         upstream = structure.build(upstreams)
-        # The closure's values still wear every trace of the call. Those that the asker has shed must come off.
+        # The closure's values still wear every trace of the call. Those that the asker has shed must come
+        # off.
         remaining = layers(*args, *ys)
         with (
             closed_for_now([trace for trace in self.traces if trace not in remaining]),
@@ -178,10 +182,11 @@ class _CustomRule(Rule):
             )
             answer, by_variable = self._split(answer) if "variables" in keywords else (answer, {})
             pairs = zip(self.variables, args[count:])
-            return self.call.gradients(answer, args[:count]) + [
+            found = self.call.gradients(answer, args[:count]) + [
                 checked(by_variable[variable], x, self.name, f"gradient for {variable._label}")
                 for variable, x in pairs
             ]
+        return found + [None] * (len(args) - len(found))
 
     def _keywords(self, output: Tree) -> dict[str, Any]:
         try:
@@ -194,7 +199,8 @@ class _CustomRule(Rule):
             keywords["variables"] = list(self.variables)
         elif self.variables:
             raise CapturedValueError(
-                f"`{self.name}` reads {' and '.join(v._label for v in self.variables)}, so its rule must accept "
+                f"`{self.name}` reads {' and '.join(v._label for v in self.variables)}, "
+                "so its rule must accept "
                 "`variables=` and return (argument_grads, {variable: gradient}). Or pass them as arguments."
             )
         return keywords
@@ -204,14 +210,14 @@ class _CustomRule(Rule):
             if not self.variables:
                 return answer, {}
             raise ArgumentError(
-                f"The rule of `{self.name}` must return (argument_grads, {{variable: gradient}}), with a gradient "
-                f"for {' and '.join(variable._label for variable in self.variables)}."
+                f"The rule of `{self.name}` must return (argument_grads, {{variable: gradient}}), "
+                f"with a gradient for {' and '.join(variable._label for variable in self.variables)}."
             )
         for variable in self.variables:
             if variable not in answer[1]:
                 raise ArgumentError(
-                    f"The rule of `{self.name}` returned no gradient for {variable._label}, which the body reads "
-                    "or returns. Add it to the dict; None means zero."
+                    f"The rule of `{self.name}` returned no gradient for {variable._label}, "
+                    "which the body reads or returns. Add it to the dict; None means zero."
                 )
         for key in answer[1]:
             if not isinstance(key, Variable) or key not in self.variables:
@@ -231,7 +237,8 @@ class _Refusal(Rule):
     def pull(self, *unused: Any) -> Any:
         raise LostDerivativeError(f"`{self.name}` has a first derivative but no higher one: {self.reason}.")
 
-    push = pull
+    def push(self, *unused: Any) -> Any:
+        self.pull()
 
     def again(self, args: Arrays) -> Arrays:
         return attach(self, self.zeros, args)
@@ -240,15 +247,17 @@ class _Refusal(Rule):
 class custom_gradient:
     """Decorates a function that returns `(result, rule)`, so that `rule` gives its derivative.
 
-    The rule takes one upstream for each output, and returns one gradient for each positional argument, in that
-    argument's shape, or `None` for zero. Keyword arguments are constants. The rule may also accept:
+    The rule takes one upstream for each output, and returns one gradient for each positional argument, in
+    that argument's shape, or `None` for zero. Keyword arguments are constants. The rule may also accept:
 
     - `output=`: the result, which is differentiated by the rule itself. That is implicit differentiation.
-    - `variables=`: the Variables that the body reads. It then returns `(argument_grads, {variable: gradient})`.
+    - `variables=`: the Variables that the body reads. It then returns `(argument_grads, {variable:
+      gradient})`.
 
     The rule is differentiated like any other code, through the upstream and through what the body computed.
-    `vmap` follows from it, and so does forward mode if it is linear in the upstream. A body that reads any other
-    value that is being differentiated raises `CapturedValueError`. On a method, `self` is not an argument.
+    `vmap` follows from it, and so does forward mode if it is linear in the upstream. A body that reads any
+    other value that is being differentiated raises `CapturedValueError`. On a method, `self` is not an
+    argument.
 
     >>> import minigrad as mg
     >>> @mg.custom_gradient

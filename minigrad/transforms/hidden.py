@@ -1,8 +1,8 @@
 """Catches a custom rule that closes over values whose derivatives tracing cannot see.
 
-A bisection's result depends on its argument, but only through comparisons: traced, it looks constant. A rule that
-uses it is right at first order and silently wrong at second. No structure gives this away, so we move the
-arguments a little and watch whether the values move as their traced derivatives say.
+A bisection's result depends on its argument, but only through comparisons: traced, it looks constant. A rule
+that uses it is right at first order and silently wrong at second. No structure gives this away, so we move
+the arguments a little and watch whether the values move as their traced derivatives say.
 """
 
 from collections.abc import Callable
@@ -10,12 +10,11 @@ from typing import Any
 
 from minigrad.backends import Array
 from minigrad.backends.metadata import finfo, quietly
-from minigrad.core.tracer import innermost, is_differentiated, library, settle, snapshot
+from minigrad.core.tracer import innermost, is_differentiated, settle, snapshot
 from minigrad.errors import MinigradError
 from minigrad.numpy_api.convert import as_array
-from minigrad.ops.elementwise import cast
 from minigrad.ops.shape import zeros_like
-from minigrad.transforms.attach import Arrays, constant
+from minigrad.transforms.attach import Arrays, constant, uneven
 from minigrad.transforms.boundary import flat, or_zeros
 from minigrad.transforms.closures import reachable
 from minigrad.transforms.linearize import forward
@@ -32,8 +31,9 @@ def _floats(rule: Callable[..., Any]) -> dict[str, Array]:
 def hides_a_term(run: Callable[..., Any], operands: Arrays, rule: Callable[..., Any], traced: bool) -> bool:
     """Whether the body's results, and also something that `rule` holds, change in a way that tracing misses.
 
-    If the results are traced properly, a constant in the rule is one that the user chose with `stop_gradient`.
-    `run(operands, shown)` runs the body, and `traced` says whether it can run on traced values at all.
+    If the results are traced properly, a constant in the rule is one that the user chose with
+    `stop_gradient`. `run(operands, shown)` runs the body, and `traced` says whether it can run on traced
+    values at all.
     """
     if not _floats(rule):
         return False
@@ -49,7 +49,7 @@ def hides_a_term(run: Callable[..., Any], operands: Arrays, rule: Callable[..., 
 
     try:
         with quietly():
-            slopes = {"results": {}, "closure": {}}
+            slopes: dict[str, dict[Any, Array]] = {"results": {}, "closure": {}}
             if traced:
                 outputs, tangents = forward(values, flat(point, "the arguments"), direction)
                 slopes = outputs.structure.build(or_zeros(tangents, outputs.arrays))
@@ -62,14 +62,13 @@ def hides_a_term(run: Callable[..., Any], operands: Arrays, rule: Callable[..., 
                 for part, keys in samples[0].items()
             )
     except (MinigradError, ArithmeticError, ValueError, RuntimeError):
-        # The body does not run nearby, so nothing can be measured. Only a traced one keeps the benefit of the doubt.
+        # The body does not run nearby, so nothing can be measured. Only a traced one keeps the benefit of the
+        # doubt.
         return not traced
 
 
 def _direction(x: Array) -> Array:
-    xp = library(x)
-    uneven = cast(1 + xp.sin(xp.arange(1.0, x.size + 1) * 2.3).reshape(x.shape) / 2, x.dtype)
-    return uneven * (abs(x) + (x == 0))
+    return (1 + uneven(x) / 2) * (abs(x) + (x == 0))
 
 
 def _misses(samples: list[Array | None], slope: Array | None) -> bool:

@@ -54,7 +54,7 @@ class Reverse:
 def forward(
     f: Function, inputs: Flat, tangents: Sequence[Derivative | None], masks: bool = False
 ) -> tuple[Flat, list[Array | None]]:
-    """One run of `f` in forward mode: its outputs, and their tangents. With `masks`, those may be `Selected`."""
+    """One run of `f` in forward mode: its outputs and their tangents, `Selected` too with `masks`."""
     with ForwardTrace() as trace, collecting_reasons() as reasons:
         tracers = [
             x if tangent is None else standing_for(leaf, trace.new(snapshot(x), tangent))

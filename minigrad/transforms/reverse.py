@@ -44,19 +44,22 @@ class ReverseTrace(Trace):
         return ReverseTracer(self, value, self._append((pullback, parents, value.shape, value.dtype)))
 
     def _append(self, node: Node) -> int:
-        self.nodes.append(node)
-        n = len(self.nodes) - 1
-        while self.nodes[n] is not node:  # The function may share its work among threads.
-            n -= 1
+        nodes = self.nodes
+        n = len(nodes)
+        nodes.append(node)
+        while nodes[n] is not node:  # Another thread got in first: the function may share out its work.
+            n += 1
         return n
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
-        values, wanted, parents = list(args), [], []
-        for n, arg in enumerate(args):
+        values: list[Array] = []
+        wanted, parents = [], []
+        for arg in args:
             if type(arg) is ReverseTracer and arg.owner is self:
-                values[n] = arg.value
-                wanted.append(n)
+                wanted.append(len(values))
                 parents.append(arg.node)
+                arg = arg.value
+            values.append(arg)
         y = op(*values, **params)
         if not op.differentiable:
             return y

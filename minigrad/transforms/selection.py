@@ -53,14 +53,14 @@ def full_mask(d: Derivative) -> Array:
 
 def scale(d: Derivative, factor: Array) -> Derivative:
     """`d` times a partial derivative. Either may be selected, and the product exists where both do."""
+    if type(factor) is int and factor == 1:
+        return d
     if type(d) is Selected:
         if type(factor) is Selected:
             return Selected(scale(d.value, factor.value), ops.logical_and(d.mask, factor.mask))
-        return d if type(factor) is int and factor == 1 else Selected(scale(d.value, factor), d.mask)
+        return Selected(scale(d.value, factor), d.mask)
     if type(factor) is Selected:
         return Selected(scale(d, factor.value), factor.mask)
-    if type(factor) is int:
-        return d if factor == 1 else d * factor
     return d * factor
 
 

@@ -1,8 +1,9 @@
 """Turns a Python function into a sub-program, without computing anything.
 
-Control flow needs this when its predicate differs from example to example: a branch may be invalid, or endless,
-for the examples that do not take it. So the function is recorded on a batch of no examples. Every operation then
-gives the right shape, and none has a number to fail on. What the function closes over becomes extra inputs.
+Control flow needs this when its predicate differs from example to example: a branch may be invalid, or
+endless, for the examples that do not take it. So the function is recorded on a batch of no examples. Every
+operation then gives the right shape, and none has a number to fail on. What the function closes over becomes
+extra inputs.
 """
 
 from collections.abc import Callable, Sequence
@@ -62,14 +63,15 @@ class StagingTrace(RecordTrace, Scope):
 
     def reveal(self, tracer: Tracer, use: str) -> NoReturn:
         raise LostDerivativeError(
-            f"This branch or loop body is recorded once for all examples, so Python cannot use its values for {use}. "
-            "Use mg.cond, mg.while_loop or np.where, and index a plain array with mg.at(a)[i].get()."
+            "This branch or loop body is recorded once for all examples, "
+            f"so Python cannot use its values for {use}. Use mg.cond, mg.while_loop or np.where, "
+            "and index a plain array with mg.at(a)[i].get()."
         )
 
     def surrender(self, tracer: Tracer, use: str, advice: str) -> NoReturn:
         raise LostDerivativeError(
-            f"This branch or loop body is recorded once for all examples, so its values cannot become plain ones "
-            f"(by {use}). In place of\n{advice}"
+            "This branch or loop body is recorded once for all examples, "
+            f"so its values cannot become plain ones (by {use}). In place of\n{advice}"
         )
 
     def release(self, tracer: Tracer) -> NoReturn:
@@ -88,7 +90,7 @@ class Staged(NamedTuple):
 
 
 def stage(f: Callable[[list[Array]], Tree], like: Sequence[Array] = (), weak: Sequence[bool] = ()) -> Staged:
-    """Record `f`, which takes a list of arrays shaped as `like`; `weak` marks those that are Python numbers."""
+    """Record `f`, which takes a list of arrays shaped as `like`; `weak` marks the Python numbers."""
     with StagingTrace() as trace:
         inputs = [trace.placeholder(x) for x in like]
         for x, is_number in zip(inputs, weak):
@@ -106,8 +108,8 @@ def is_staged(*values: Array) -> bool:
 class Nested(Primitive):
     """An equation that holds a routine: `op(*arrays, routine=...)`.
 
-    Given real values, the routine just runs, and the transforms see its steps. It stays in one piece only while
-    an outer function is being staged; each transform then wraps it in a transformed routine.
+    Given real values, the routine just runs, and the transforms see its steps. It stays in one piece only
+    while an outer function is being staged; each transform then wraps it in a transformed routine.
     """
 
     differentiable = True

@@ -35,20 +35,21 @@ class _TapeTrace(ReverseTrace, Scope):
         return ReverseTracer(self, value, reads[-1][1])
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
-        first = len(self.nodes)
+        node = len(self.nodes)
         y = super().process(op, args, params)
         if self.persistent and op.differentiable:
-            # Give the rule our own tracers to read, and not the values beneath. Then a backward pass inside the
-            # block is recorded like any other code. After the block they act as those values anyway.
+            # Give the rule our own tracers to read, and not the values beneath. Then a backward pass inside
+            # the block is recorded like any other code. After the block they act as those values anyway.
             wanted = [n for n, x in enumerate(args) if self.owns(x)]
             operands = [x._twin() if n in wanted else x for n, x in enumerate(args)]
             results = tuple(map(snapshot, y)) if op.multiple else y._twin()
-            node = next(x.node for x in y if self.owns(x)) - 1 if op.multiple else y.node
-            if node >= first:
-                self.nodes[node] = (
-                    PULLBACKS[type(op)](op, wanted, results, operands, params),
-                    *self.nodes[node][1:],
-                )
+            _, parents, shape, dtype = self.nodes[node]
+            self.nodes[node] = (
+                PULLBACKS[type(op)](op, wanted, results, operands, params),
+                parents,
+                shape,
+                dtype,
+            )
         return y
 
 
@@ -78,8 +79,8 @@ class _Walk:
         y, above = self._layer(leaf)
         if y is None:
             raise ArgumentError(
-                "This tape did not record the target. Compute it inside the tape's `with` block, from Variables "
-                "or from the values that tape.watch returned."
+                "This tape did not record the target. Compute it inside the tape's `with` block, "
+                "from Variables or from the values that tape.watch returned."
             )
         if not all(trace.closed for trace in above):
             inner = "vmap" if any(isinstance(trace, MapTrace) for trace in above) else "tape or transform"
@@ -95,8 +96,8 @@ class _Walk:
         x, _ = self._layer(source)
         if x is None:
             raise ArgumentError(
-                f"This tape never watched `{name}`. Inside its block write `x = tape.watch(x)`, compute with that "
-                "x, and pass that x as the source."
+                f"This tape never watched `{name}`. Inside its block write `x = tape.watch(x)`, "
+                "compute with that x, and pass that x as the source."
             )
         return [x.node]
 
@@ -108,8 +109,9 @@ class _Walk:
             reached = [d for d in [next(found) for _ in nodes] if d is not None]
             if len(reached) > 1:
                 raise ArgumentError(
-                    f"{source._label} was assigned inside the tape's block, and the target depends on its old and "
-                    "its new value, so it has no single gradient. Assign after the block, or use two tapes."
+                    f"{source._label} was assigned inside the tape's block, "
+                    "and the target depends on its old and its new value, so it has no single gradient. "
+                    "Assign after the block, or use two tapes."
                 )
             results.append(settle(reached[0]) if reached else None)
         return results
@@ -119,8 +121,8 @@ class GradientTape:
     """Records the operations in a `with` block, to give gradients afterwards.
 
     It watches every `Variable` that the block reads, and every value passed to `watch`. Tapes nest with each
-    other and with the other transforms. A tape answers once, unless it is `persistent`; a persistent tape also
-    records a `gradient` call made inside its block, so that this can be differentiated again.
+    other and with the other transforms. A tape answers once, unless it is `persistent`; a persistent tape
+    also records a `gradient` call made inside its block, so that this can be differentiated again.
 
     >>> import numpy as np, minigrad as mg
     >>> w = mg.Variable(3.0)
@@ -156,7 +158,8 @@ class GradientTape:
         return tree_map(lambda leaf: leaf if isinstance(leaf, Variable) else _watched(trace, leaf), x)
 
     def gradient(self, target: Tree, sources: Tree, upstream: Tree = None) -> Tree:
-        """The gradient of `target` by each of `sources`, a tree of Variables and of values that this tape tracks.
+        """The gradient of `target` by each of `sources`, a tree of Variables and of values that this tape
+        tracks.
 
         A target that is not a scalar needs an `upstream` of its own shape, or it raises `SilentSumError`.
         A source that the target does not depend on gets zeros.
@@ -207,19 +210,23 @@ class GradientTape:
         return self._spent
 
     def _finished(self, results: list[Array]) -> list[Array]:
-        """A derivative that came out constant was still computed under the open tapes. Theirs of it is zero."""
+        """A derivative that came out constant is still a target for the open tapes, with slope zero."""
         assert self._trace is not None
         for scope in open_scopes():
             if isinstance(scope, _TapeTrace) and not scope.closed and scope.level <= self._trace.level:
-                results = [_watched(scope, x) for x in results]
+                results = [x if _is_above(scope, x) else _watched(scope, x) for x in map(settle, results)]
         return results
+
+
+def _is_above(trace: Trace, x: Array) -> bool:
+    return isinstance(x, Tracer) and x.owner.level > trace.level
 
 
 def _watched(trace: _TapeTrace, leaf: Any) -> Array:
     x = as_float(leaf)
     if trace.owns(x):
         return x
-    if isinstance(x, Tracer) and x.owner.level > trace.level:  # Our layer belongs underneath that one.
+    if _is_above(trace, x):  # Our layer belongs underneath that one.
         if not isinstance(x, ReverseTracer):
             raise ArgumentError(
                 "A tape cannot watch a value of a transform inside it. Open the tape in there."

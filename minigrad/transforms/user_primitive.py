@@ -38,12 +38,14 @@ class UserPrimitive:
         self._jvp: Callable[..., Any] | None = None
 
     def defvjp(self, rule: F) -> F:
-        """Declare `rule(upstream, y, *args)`, which returns a gradient, or a tuple with one for each argument."""
+        """Declare `rule(upstream, y, *args)`, which returns a gradient, or a tuple with one for each
+        argument.
+        """
         self._vjp = rule
         return rule
 
     def defjvp(self, rule: F) -> F:
-        """Declare `rule(tangents, y, *args)`, which takes a tuple of tangents and returns the tangent of `y`."""
+        """Declare `rule(tangents, y, *args)`, which takes a tuple of tangents and returns y's tangent."""
         self._jvp = rule
         return rule
 
@@ -51,7 +53,7 @@ class UserPrimitive:
         call = Call(name_of(self._function), args, keywords)
         rule = _DeclaredRule(self, call)
         results = rule.again(call.operands)
-        return rule.structure.build(results)
+        return call.results(rule.structure, results)
 
 
 class _DeclaredRule(Rule):
@@ -92,8 +94,9 @@ class _DeclaredRule(Rule):
         for variable, value in reads.values.items():
             if is_differentiated(value):
                 raise CapturedValueError(
-                    f"`{self.name}` reads {variable._label}, which a tape is watching, but a primitive's rule answers "
-                    "for its arguments only. Pass it as an argument, or wrap it in mg.stop_gradient outside."
+                    f"`{self.name}` reads {variable._label}, which a tape is watching, "
+                    "but a primitive's rule answers for its arguments only. Pass it as an argument, "
+                    "or wrap it in mg.stop_gradient outside."
                 ) from None
 
     def _declared(self, rule: Callable[..., Any] | None, first: Any, ys: Arrays, args: Arrays) -> Any:
@@ -134,7 +137,8 @@ class _DeclaredRule(Rule):
 def primitive(
     f: Callable[..., Tree] | None = None, *, elementwise: bool = False, batched: bool = False
 ) -> Any:
-    """Decorates opaque code, such as a call into SciPy or C, that always sees plain arrays and may return a tuple.
+    """Decorates opaque code, such as a call into SciPy or C, that always sees plain arrays and may return a
+    tuple.
 
     Declare its derivative with one of these. Either serves both modes and, if it is written with traceable
     operations and other primitives, every order. Keyword arguments are constants, and reach the rule too.

@@ -1,4 +1,6 @@
-"""What `custom_gradient` and `primitive` share: feeding a user's rule, checking its answer, and transposing it."""
+"""What `custom_gradient` and `primitive` share: feeding a user's rule, checking its answer, and transposing
+it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,10 +8,19 @@ from functools import reduce
 from typing import Any
 
 from minigrad.backends import Array
+from minigrad.backends.metadata import result_type
 from minigrad.core.primitive import Contraction, Elementwise, Linear, Primitive, Reduction
 from minigrad.core.sparse import Selected
-from minigrad.core.tracer import Tracer, innermost, is_differentiated, layers, library, settle, snapshot
-from minigrad.core.tree import Tree, flatten, tree_map
+from minigrad.core.tracer import (
+    Tracer,
+    innermost,
+    is_differentiated,
+    is_recorded,
+    layers,
+    settle,
+    snapshot,
+)
+from minigrad.core.tree import Structure, Tree, flatten, tree_map
 from minigrad.errors import (
     ArgumentError,
     CapturedValueError,
@@ -19,10 +30,11 @@ from minigrad.errors import (
     UnsupportedError,
 )
 from minigrad.numpy_api.convert import as_array, beside, is_weak
+from minigrad.numpy_api.traced import as_python_number
 from minigrad.ops.elementwise import cast, logical_or
 from minigrad.ops.reduce import reduce_any
 from minigrad.ops.shape import zeros_like
-from minigrad.transforms.attach import Arrays, Derivatives, constant
+from minigrad.transforms.attach import Arrays, Derivatives, constant, uneven
 from minigrad.transforms.closures import reachable
 from minigrad.transforms.reverse import ReverseTrace
 from minigrad.transforms.selection import dense, select
@@ -32,7 +44,7 @@ OPAQUE_CODE = (LostDerivativeError, UnsupportedError)
 
 
 class Call:
-    """The arguments of one call. Its `operands` are the arrays and numbers in them; all else passes through."""
+    """The arguments of one call. Its `operands` are their arrays and floats; all else passes through."""
 
     def __init__(self, name: str, args: tuple[Tree, ...], keywords: dict[str, Tree]) -> None:
         self.name, self.count = name, len(args)
@@ -40,28 +52,37 @@ class Call:
         for keyword, tree in keywords.items():
             if any(map(is_differentiated, flatten(tree)[0])):
                 raise CapturedValueError(
-                    f"`{name}` got a value that is being differentiated as the keyword `{keyword}`, but keywords "
-                    "are constants. Pass it by position, and return its gradient; or wrap it in mg.stop_gradient."
+                    f"`{name}` got a value that is being differentiated as the keyword `{keyword}`, "
+                    "but keywords are constants. Pass it by position, "
+                    "and return its gradient; or wrap it in mg.stop_gradient."
                 )
         leaves, self.structure = flatten((tree_map(settle, args), keywords))
-        self.numbers = [
-            n for n, leaf in enumerate(leaves) if isinstance(leaf, float) or hasattr(leaf, "dtype")
-        ]
-        self.numbers = [n for n in self.numbers if not isinstance(leaves[n], type)]
-        self.operands = [as_array(leaves[n]) for n in self.numbers]
-        self.weak = [is_weak(leaves[n]) for n in self.numbers]
+        self.numbers = [n for n, leaf in enumerate(leaves) if _is_operand(leaf)]
         self.others = [None if n in self.numbers else leaf for n, leaf in enumerate(leaves)]
+        given = [leaves[n] for n in self.numbers]
+        self.python = [type(leaf) is float for leaf in given]
+        # A Python number that is being differentiated arrives as a NumPy scalar, which has a shape and does
+        # not raise at 1 / 0. It takes the precision of the arrays beside it, so that it widens nothing.
+        floats = [x.dtype for x in given if not is_weak(x) and x.dtype.kind == "f"]
+        self.only_numbers = not floats
+        self.operands = [
+            cast(x, result_type(*floats)) if floats and isinstance(x, Tracer) and x.weak else as_array(x)
+            for x in given
+        ]
 
     def arguments(self, operands: Arrays) -> tuple[tuple[Tree, ...], dict[str, Tree]]:
         """The arguments and keywords, with private copies of these operands in their places."""
         leaves = list(self.others)
-        for n, x, weak in zip(self.numbers, operands, self.weak):
-            leaves[n] = x = snapshot(x)
-            if weak and isinstance(x, Tracer):
-                x.weak = True
-            elif weak:
-                leaves[n] = x.item()
+        for n, x, was_python in zip(self.numbers, operands, self.python):
+            leaves[n] = as_python_number(snapshot(x)) if was_python else snapshot(x)
         return self.structure.build(leaves)
+
+    def results(self, structure: Structure, ys: Arrays) -> Tree:
+        """What the call returns. Scalars made from Python numbers alone stay as harmless to float32."""
+        for y in ys:
+            if isinstance(y, Tracer):
+                y.weak = self.only_numbers and not y.shape
+        return structure.build(ys)
 
     def tangents(self, tangents: Arrays) -> tuple[Tree, ...]:
         """A tangent for each operand, as a tuple with one for each positional argument."""
@@ -78,8 +99,9 @@ class Call:
         if not isinstance(answer, tuple | list) or len(answer) != self.count:
             got = len(answer) if isinstance(answer, tuple | list) else 1
             raise ArgumentError(
-                f"The rule of `{self.name}` returned {got} gradient(s) for {self.count} positional argument(s). "
-                "Return a tuple with one for each argument, and None for an argument whose gradient is zero."
+                f"The rule of `{self.name}` returned {got} gradient(s) for {self.count} positional "
+                "argument(s). Return a tuple with one for each argument, "
+                "and None for an argument whose gradient is zero."
             )
         leaves, paths = [], []
         for n, (structure, tree) in enumerate(zip(arguments, answer)):
@@ -93,6 +115,10 @@ class Call:
         ]
 
 
+def _is_operand(leaf: Any) -> bool:
+    return isinstance(leaf, float) or (hasattr(leaf, "dtype") and not isinstance(leaf, type))
+
+
 def _is_one_tree_in_a_tuple(answer: Any, keys: tuple[Any, ...]) -> bool:
     return isinstance(answer, tuple) and len(answer) == 1 and (len(keys) != 1 or isinstance(answer[0], dict))
 
@@ -104,8 +130,9 @@ def checked(answer: Any, like: Array, name: str, what: str) -> Array | None:
     d = beside(as_array(answer), like)
     if d.shape != like.shape:
         raise ArgumentError(
-            f"The rule of `{name}` returned a {what} of shape {d.shape}, but that value has shape {like.shape}. "
-            "Nothing is broadcast or summed to fit: if the value was broadcast, sum over those axes in the rule."
+            f"The rule of `{name}` returned a {what} of shape {d.shape}, "
+            f"but that value has shape {like.shape}. Nothing is broadcast or summed to fit: "
+            "if the value was broadcast, sum over those axes in the rule."
         )
     return snapshot(cast(d, like.dtype))
 
@@ -116,9 +143,11 @@ def handed(derivatives: Derivatives, like: Arrays) -> list[Array]:
 
 
 def if_any_selected(given: Derivatives, found: Derivatives, entrywise: bool = False) -> Derivatives:
-    """A rule sees only zeros for what was not selected. Where that is all it saw, its answer does not count."""
+    """A rule sees only zeros for what was not selected. If that is all it saw, its answer is void."""
     present = [d for d in given if d is not None]
     if not present or any(type(d) is not Selected for d in present):
+        return found
+    if not entrywise and is_recorded(*[d.mask for d in present]):  # It would count as mixing the examples.
         return found
     mask = reduce(logical_or, [d.mask for d in present]) if entrywise else None
     anywhere = reduce(
@@ -139,20 +168,22 @@ def seeing_through(name: str, *given: Array) -> Iterator[None]:
         if isinstance(error, OpaqueRuleError) or not layers(*given):
             raise
         raise OpaqueRuleError(
-            f"The rule of `{name}` holds code that works on plain arrays only. That is fine for one reverse pass, "
-            f"but here another transform has to see through it.\n{error.args[0]}",
+            f"The rule of `{name}` holds code that works on plain arrays only. "
+            "That is fine for one reverse pass, but here another transform has to see through "
+            f"it.\n{error.args[0]}",
             error._line,
         ) from None
 
 
 def refuse_captured(name: str, function: Callable[..., Any], certain: bool) -> None:
-    """Raise if `function` read a differentiated value that is not its argument, naming it if it can be found."""
+    """Raise if `function` read a differentiated value that is not its argument, naming it if we can."""
     names = [f"`{path}`" for path, value in reachable(function) if is_differentiated(settle(value))]
     if names or certain:
         raise CapturedValueError(
-            f"`{name}` reads {' and '.join(names) or 'a value'}, which is being differentiated but is not one of its "
-            "arguments, so its rule would silently leave out a term. Pass it as an argument, and return its "
-            "gradient; or wrap it in mg.stop_gradient if it really is a constant."
+            f"`{name}` reads {' and '.join(names) or 'a value'}, "
+            "which is being differentiated but is not one of its arguments, "
+            "so its rule would silently leave out a term. Pass it as an argument, "
+            "and return its gradient; or wrap it in mg.stop_gradient if it really is a constant."
         ) from None
 
 
@@ -166,8 +197,10 @@ class _LinearTrace(ReverseTrace):
 
     def refuse(self, reason: str) -> NotLinearError:
         return NotLinearError(
-            f"The rule of `{self.name}` is not linear in the derivative that it is given: {reason}. Such a rule "
-            'has no transpose, so it serves only the mode that it was written for. Use that mode, or mode="auto".'
+            f"The rule of `{self.name}` is not linear in the derivative that it is given: {reason}. "
+            "Such a rule has no transpose, so it serves only the mode that it was written for. "
+            "Use that mode: "
+            'mg.grad for a reverse rule, mode="auto" in jacobian, modes=("reverse",) in check_grads.'
         )
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
@@ -216,10 +249,6 @@ def _probe(
 ) -> None:
     """For operations that we cannot see into: a linear R has <R u, v> = <u, Rᵀ v>, however large u is."""
 
-    def uneven(x: Array, size: float) -> Array:
-        xp = library(x)
-        return cast(size * xp.sin(xp.arange(1.0, x.size + 1) * 2.3).reshape(x.shape), x.dtype)
-
     def dot(first: Derivatives, second: Derivatives) -> list[Array]:
         return [
             constant(dense(a)) * constant(dense(b))
@@ -227,8 +256,8 @@ def _probe(
             if a is not None and b is not None
         ]
 
-    us = [uneven(x, 1024) if x.dtype.kind == "f" else zeros_like(x) for x in like]
-    vs = [None if y is None else uneven(y, 1) for y in outputs]
+    us = [1024 * uneven(x) if x.dtype.kind == "f" else zeros_like(x) for x in like]
+    vs = [None if y is None else uneven(y) for y in outputs]
     left = dot(linear(us), vs)
     right = dot(us, apply([(y.node, v) for y, v in zip(outputs, vs) if trace.owns(y)]))
     if left or right:

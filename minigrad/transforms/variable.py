@@ -15,7 +15,9 @@ from minigrad.ops import elementwise as ops
 
 
 class _Reader(Trace):
-    """A Variable poses as the tracer of a closed trace. So each use asks what it stands for: that is the read."""
+    """A Variable poses as the tracer of a closed trace. So each use asks what it stands for: that is the
+    read.
+    """
 
     def __init__(self) -> None:
         self.level, self.closed = math.inf, True
@@ -32,10 +34,12 @@ def _update(op: Callable[[Array, Array], Array]) -> Callable[["Variable", Any], 
 
 
 class Variable(TracedArray):
-    """A named array that can be changed, and used wherever an array can. Every open `GradientTape` watches it.
+    """A named array that can be changed, and used wherever an array can. Every open `GradientTape` watches
+    it.
 
     `w.value` reads it; `w.assign(x)`, `w -= x` and the like change it, and keep its shape and dtype. Integers
-    become floats. Variables hash by identity, and `==` between two of them asks whether they are the same one.
+    become floats. Variables hash by identity, and `==` between two of them asks whether they are the same
+    one.
 
     >>> import minigrad as mg
     >>> w = mg.Variable(3.0, name="w")
@@ -49,12 +53,14 @@ class Variable(TracedArray):
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         self.name = name
-        self._store(as_float(value))
+        self._stored = as_float(value)
+        self._store(self._stored)
 
     def _store(self, x: Array) -> None:
         if isinstance(x, Tracer):
             raise LostDerivativeError(
-                f"{self._label} cannot hold a traced value: later reads would not know how it was computed. "
+                f"A traced value cannot be assigned to {self._label}: "
+                "later reads would not know how it was computed. "
                 "Assign after the tape's block or the transform has ended, or assign mg.stop_gradient(x)."
             )
         # What is stored is never changed, only replaced, so tapes can keep it without a copy.
@@ -64,10 +70,10 @@ class Variable(TracedArray):
 
     @property
     def _label(self) -> str:
-        return f"Variable {self.name!r}" if self.name else f"an unnamed Variable of shape {self.shape}"
+        return f"Variable {self.name!r}" if self.name else f"the unnamed Variable of shape {self.shape}"
 
     @property
-    def value(self) -> Array:  # type: ignore[override]
+    def value(self) -> Array:
         """The present value, read-only. While a tape is open, the read is tracked."""
         return self.owner.release(self)
 
@@ -84,8 +90,9 @@ class Variable(TracedArray):
         x = as_array(value)
         if x.shape != self.shape:
             raise ArgumentError(
-                f"{self._label} has shape {self.shape}, so it cannot take a value of shape {x.shape}. "
-                "If this is a gradient step, is a mean over the batch missing?"
+                f"A value of shape {x.shape} cannot be assigned to {self._label}: "
+                f"the shape must stay {self.shape}. If this is a gradient step, "
+                "is a mean over the batch missing?"
             )
         self._store(beside(ops.cast(x, self.dtype), self._stored))
         return self
@@ -98,7 +105,7 @@ class Variable(TracedArray):
     def __setitem__(self, key: Any, values: Any) -> NoReturn:
         raise LostDerivativeError(f"To change part of {self._label}, write w.assign(mg.at(w)[i].set(x)).")
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
     def __eq__(self, other: Any) -> Any:
         return self is other if isinstance(other, Variable) else super().__eq__(other)

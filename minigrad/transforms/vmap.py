@@ -7,7 +7,7 @@ import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from minigrad.backends import PYTHON_NUMBERS, Array
 from minigrad.backends.metadata import Shape, broadcast_shapes
@@ -28,6 +28,10 @@ BATCHERS: dict[type, Callable[..., Any]] = {}
 """For the kinds of primitive that hold a function, and so have to map that function."""
 
 
+running_maps: list["MapTrace"] = []
+"""The vmaps under way in any thread. While it is empty, no value can be mapped."""
+
+
 class MappedTracer(TracedArray):
     def __init__(self, owner: Trace, value: Array) -> None:
         self.owner = owner
@@ -37,9 +41,6 @@ class MappedTracer(TracedArray):
     def shape(self) -> Shape:
         return self.value.shape[1:]
 
-    def __format__(self, spec: str) -> str:
-        return super().__format__("")  # A format for one number cannot show all the examples.
-
 
 class MapTrace(Trace):
     def __init__(self, size: int) -> None:
@@ -47,9 +48,17 @@ class MapTrace(Trace):
         self.size = size
         self._successors: dict[int, MapTrace] = {}  # By thread.
 
+    def __enter__(self) -> Self:
+        running_maps.append(self)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        running_maps.remove(self)
+        super().__exit__(*error)
+
     @contextmanager
     def succeeded_by(self, other: "MapTrace") -> Iterator[None]:
-        """Within the block, our escaped tracers count as `other`'s: the same examples are being mapped again."""
+        """Within the block, our escaped tracers count as `other`'s: the same examples, mapped again."""
         thread = threading.get_ident()
         before = self._successors.get(thread)
         try:
