@@ -14,9 +14,11 @@ import devices
 import minigrad as mg
 import table
 from minigrad.core.primitive import PRIMITIVES, Primitive
-from minigrad.core.tracer import Tracer
 from minigrad.numpy_api.registry import FUNCTIONS
 from minigrad.numpy_api.ufuncs import PRIMITIVE_UFUNCS
+from minigrad.transforms.forward import ForwardTrace
+from minigrad.transforms.reverse import ReverseTrace
+from minigrad.transforms.vmap import MapTrace
 
 ROWS = [(family, case) for family, cases in table.families().items() for case in cases]
 STEP = 1e-4
@@ -121,17 +123,18 @@ def assert_matches(device, found, expected, tolerance, what, dtypes=False):
 @pytest.fixture
 def applied(monkeypatch):
     """The primitives that meet a traced value during the test, each with its results' dtypes."""
-    seen, call = set(), Primitive.__call__
+    seen = set()
 
-    def observed(op, *args, **params):
-        y = call(op, *args, **params)
-        if any(isinstance(x, Tracer) for x in args):
+    def observed(process):
+        def observe(trace, op, args, params):
+            y = process(trace, op, args, params)
             seen.update((op.name, np.dtype(x.dtype)) for x in leaves(y))
-        elif not op.differentiable:  # It has no rule to run, and `nonzero` only ever meets plain masks.
-            seen.add((op.name, None))
-        return y
+            return y
 
-    monkeypatch.setattr(Primitive, "__call__", observed)
+        return observe
+
+    for kind in (ForwardTrace, ReverseTrace, MapTrace):
+        monkeypatch.setattr(kind, "process", observed(kind.process))
     return seen
 
 
@@ -190,6 +193,19 @@ def test_second_derivative(case, device):
         assert found == pytest.approx(expected, rel=1e-6, abs=rounding), modes
 
 
+@rows(differentiable_to(3))
+def test_third_derivative(case, device):
+    """Against finite differences of our own second derivative, which the test above vouches for."""
+    problem = Problem(case, device)
+    f, _ = problem.curved()
+    u, v, w = (device.put(problem.random_like(problem.xs)) for _ in range(3))
+    origin = device.put([np.zeros_like(x) for x in problem.xs])
+    (expected,) = slope(lambda xs: [forward(reverse(f, u), v)(xs)], w)(origin)
+    for mode in (forward, reverse):
+        found = mode(mode(mode(f, u), v), w)(origin)
+        assert float(found) == pytest.approx(float(expected), rel=1e-6), mode.__name__
+
+
 def patterns(positions):
     """The sets of arguments to map: all of them, each alone, and all but each."""
     alone = [(n,) for n in positions]
@@ -234,15 +250,13 @@ def test_float32(case, device, applied):
     problem = Problem(case, device, np.float32)
     found, expected = problem.traced(case.f, device.put(problem.args)), leaves(case.reference(*problem.args))
     assert_matches(device, found, expected, 1e-3, "the value", dtypes=True)
-    if case.order == 2 and all(y.dtype == np.float32 for y in problem.ys):
+    if case.order >= 2 and all(y.dtype == np.float32 for y in problem.ys):
         # A result is cast to its argument's dtype at the end, so only a look inside can see a rule widen.
         f, _ = problem.curved()
         origin = device.put([np.zeros_like(x) for x in problem.xs])
         forward(reverse(f, origin), origin)(origin)
         forward(forward(f, origin), origin)(origin)
-        assert not {name for name, dtype in applied if dtype is not None and dtype == np.float64}, (
-            "these computed in float64"
-        )
+        assert not {name for name, dtype in applied if dtype == np.float64}, "these computed in float64"
 
 
 def test_every_primitive_and_function_has_a_row(applied, monkeypatch):
@@ -256,18 +270,29 @@ def test_every_primitive_and_function_has_a_row(applied, monkeypatch):
 
     for name, entry in FUNCTIONS.items():
         monkeypatch.setitem(FUNCTIONS, name, entry._replace(function=observed(name, entry.function)))
-    for ufunc, op in PRIMITIVE_UFUNCS.items():
-        monkeypatch.setitem(PRIMITIVE_UFUNCS, ufunc, observed(ufunc.__name__, op))
+    for ufunc in list(PRIMITIVE_UFUNCS):  # Without their shortcut, these go through the registry too.
+        monkeypatch.delitem(PRIMITIVE_UFUNCS, ufunc)
+
+    ran_without_rule, call = set(), Primitive.__call__
+
+    def noting(op, *args, **params):
+        if not op.differentiable:
+            ran_without_rule.add(op.name)
+        return call(op, *args, **params)
+
+    monkeypatch.setattr(Primitive, "__call__", noting)
 
     for _, case in ROWS:
         problem = Problem(case, devices.open_device("numpy"))
-        if case.order == 2 and problem.positions:
+        if case.order >= 2 and problem.positions:
             origin = [np.zeros_like(x) for x in problem.xs]
             forward(reverse(problem.curved()[0], origin), origin)(origin)
         _, stacked, in_axes = mapped_over(case, case.mappable)
         problem.traced(mg.vmap(case.f, in_axes) if case.mappable else case.f, stacked)
 
-    missing = sorted(PRIMITIVES.keys() - {name for name, _ in applied}), sorted(FUNCTIONS.keys() - called)
+    # One without a derivative may only ever meet plain arrays: `nonzero` gets the result of a comparison.
+    exercised = {name for name, _ in applied} | ran_without_rule
+    missing = sorted(PRIMITIVES.keys() - exercised), sorted(FUNCTIONS.keys() - called)
     assert missing == ([], []), "Add rows in tests/table/ for the primitives {} and the functions {}".format(
         *missing
     )

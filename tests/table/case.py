@@ -19,7 +19,7 @@ class Case:
     """`f` returns an array or a tree of them. An input is a shape, a fixed array, or a function of a `rng`.
 
     - `reference`: the same function in plain NumPy or SciPy, if `f` calls minigrad (`mg.at`, `nn`).
-    - `order`: the highest derivative to check. Use 0 if the result holds NaN or infinity.
+    - `order`: the highest derivative to check, up to 3. Use 0 if the result holds NaN or infinity.
     - `vmap`: false if the result's shape depends on values, or a tuple of the positions that may be mapped.
     - `float32`: false if the operation is meant to work in float64 on float32 data.
     - `seed`: draws other inputs, for a row whose first ones lie within 0.001 of a kink.
