@@ -32,6 +32,10 @@ class Backend:
         """A constant that can meet this backend's arrays of type `dtype` without widening them."""
         return dtype.type(value)
 
+    def outer_product(self, column: Any, row: Any) -> Any:
+        """`column @ row`, where there is nothing to sum."""
+        return self.multiply(column, row)
+
     def copy(self, x: Any) -> Any:
         return x.copy(order="K") if getattr(x, "shape", None) is not None else x
 

@@ -57,6 +57,14 @@ class Host(Backend):
             b = np.ascontiguousarray(b)
         return a @ b
 
+    def outer_product(self, column: Any, row: Any) -> Any:
+        if column.shape[-2] * row.shape[-1] < 256 or min(column.shape[-2], row.shape[-1]) < 4:
+            return column * row
+        # NumPy calls BLAS only if there is something to sum. Adding 0·0 to each product is three times
+        # quicker.
+        column = np.concatenate([column, np.zeros_like(column)], axis=-1)
+        return column @ np.concatenate([row, np.zeros_like(row)], axis=-2)
+
     def gather(self, x: Any, indices: tuple[Any, ...]) -> Any:
         try:
             return x[indices]

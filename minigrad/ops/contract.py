@@ -70,7 +70,7 @@ def _contract(xp: Backend, a: Array, b: Array, spec: str) -> Array:
     lead, rows, columns = a.shape[:stack], a.shape[stack : a.ndim - summed], b.shape[stack + summed :]
     inner = prod(a.shape[a.ndim - summed :])
     a, b = a.reshape((*lead, prod(rows), inner)), b.reshape((*lead, inner, prod(columns)))
-    product = xp.multiply(a, b) if inner == 1 else xp.matmul(a, b)  # An outer product has nothing to sum.
+    product = xp.outer_product(a, b) if inner == 1 else xp.matmul(a, b)
     return product.reshape(lead + rows + columns).transpose(result_axes)[()]
 
 

@@ -31,6 +31,7 @@ from minigrad.transforms.closures import reachable
 from minigrad.transforms.hidden import hides_a_term
 from minigrad.transforms.opaque import run_opaquely
 from minigrad.transforms.selection import dense
+from minigrad.transforms.transposing import transpose_of
 from minigrad.transforms.user_rules import (
     OPAQUE_CODE,
     Call,
@@ -39,7 +40,6 @@ from minigrad.transforms.user_rules import (
     if_any_selected,
     refuse_captured,
     seeing_through,
-    transpose_of,
 )
 from minigrad.transforms.variable import Reads, Variable
 from minigrad.transforms.vmap import is_mapped, running_maps

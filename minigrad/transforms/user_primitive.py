@@ -13,6 +13,7 @@ from minigrad.source import name_of
 from minigrad.transforms.attach import Arrays, Derivatives, Rule, attach
 from minigrad.transforms.boundary import flat
 from minigrad.transforms.opaque import run_opaquely
+from minigrad.transforms.transposing import transpose_of
 from minigrad.transforms.user_rules import (
     OPAQUE_CODE,
     Call,
@@ -21,7 +22,6 @@ from minigrad.transforms.user_rules import (
     if_any_selected,
     refuse_captured,
     seeing_through,
-    transpose_of,
 )
 from minigrad.transforms.variable import Reads
 
