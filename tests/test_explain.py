@@ -262,6 +262,16 @@ def test_a_kink_names_its_convention(f, convention, mode):
     assert "convention" not in str(mg.explain(f, np.array([0.5, 1.0, -2.0]), mode=mode))
 
 
+def test_a_formula_too_costly_to_evaluate_is_checked_by_differences():
+    derivation = mg.explain(lambda x: np.sum(np.cumprod(x)), 1 + normal(2000) / 100)
+    assert derivation.ok and step_of(derivation, "cumprod").checked_by == "finite differences"
+
+
+def test_a_slope_that_underflows_is_not_blamed():
+    x = np.array([-12.0, 0.5], np.float16)
+    assert mg.explain(lambda x: np.sum(mg.nn.softplus(x) * 100), x).ok
+
+
 def test_a_big_step_is_sampled_and_says_so():
     derivation = mg.explain(lambda x: np.sum(np.tanh(x)), normal(100, 100))
     step = step_of(derivation, "tanh")

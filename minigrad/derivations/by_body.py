@@ -131,7 +131,8 @@ class ChainWorking(Working):
         for e in body.equations[:: -1 if self.reverse else 1]:
             if all(inner.flow(e)):
                 workings = (kind(inner, e, names) for kind in (IndexWorking, MatrixWorking))
-                if (working := next((w for w in workings if w.derive()), None)) is None:
+                working = next((w for w in workings if w.derive() and w.has_numbers), None)
+                if working is None:
                     return False
                 self._chain.append(working)
         if sum(w.cost(var) * int(np.prod(var.shape)) for w in self._chain for var in w.formulas) > _MOST_WORK:

@@ -1,7 +1,5 @@
 """A step in index notation."""
 
-from typing import Any
-
 import numpy as np
 import sympy as sp
 
@@ -11,6 +9,8 @@ from minigrad.derivations.models import Model, model_of
 from minigrad.derivations.notation import Expr, Formula, Link, entry, name_in
 from minigrad.derivations.working import Given, Working
 from minigrad.program.program import Var
+
+_WORK_AT_ONCE = 1_000_000  # This bounds the memory.
 
 
 class IndexWorking(Working):
@@ -44,6 +44,8 @@ class IndexWorking(Working):
             self.formulas[var] = self._formula(entry(self.carried[var], letters[var]), own, m)
         self.batch = {i: m.indices.sizes[i] for i in m.indices.batch}
         self.notes += m.notes
+        if self.equation.op.name == "cumprod":  # Its formula takes n² multiplications for each entry.
+            self.has_numbers = m.y.shape[self.equation.params["axis"]] <= 1000
         return True
 
     def _formula(self, target: Expr, links: list[Link], m: Model) -> Formula:
@@ -69,12 +71,15 @@ class IndexWorking(Working):
     def numbers(self, target: Var, given: dict[Var, Given], entries: np.ndarray) -> Numbers:
         evaluate = self._evaluator(given)
         letters = getattr(self.formulas[target].target, "indices", ())
-        places: Any = np.unravel_index(entries, target.shape) if letters and entries.size else ()
-        at = {i: place for i, place in zip(letters, places) if i != 0}
         value, slack = np.zeros((2, entries.size), np.longdouble)
-        for term in self._terms[target] if entries.size else ():
-            found = evaluate(term, at)
-            value, slack = value + found.value, slack + found.slack
+        chunk = max(_WORK_AT_ONCE // self.cost(target), 1)
+        for part in (slice(start, start + chunk) for start in range(0, entries.size, chunk)):
+            places = np.unravel_index(entries[part], target.shape or (1,))
+            at = {i: place for i, place in zip(letters, places) if i != 0}
+            for term in self._terms[target]:
+                found = evaluate(term, at)
+                value[part] += found.value
+                slack[part] += found.slack
         return Numbers(value, slack)
 
     def reached(self, target: Var, given: dict[Var, Given]) -> np.ndarray:

@@ -90,14 +90,19 @@ class Evaluator:
 
     def _product(self, factors: tuple[Expr, ...], at: dict[Expr, np.ndarray]) -> Numbers:
         plain, present = _WIDE(1), np.True_
-        for factor in filter(_is_plain, factors):
+        simple = list(filter(_is_plain, factors))
+        if len(simple) < len(
+            factors
+        ):  # Then exp(x) / (1 + exp(x)) stays whole, since its parts may overflow.
+            simple = [factor for factor in simple if not isinstance(factor, sp.exp)]
+        for factor in simple:
             number = self._plain(factor, at)
             plain = plain * number
             if isinstance(factor, _GATES):
                 present = present & (number != 0)
             elif isinstance(factor, sp.Symbol | sp.Indexed) and name_in(factor) in self.masks:
                 present = present & self._read(self.masks[name_in(factor)], factor, at)
-        hard, slack = self._precise(sp.Mul(*[factor for factor in factors if not _is_plain(factor)]), at)
+        hard, slack = self._precise(sp.Mul(*[factor for factor in factors if factor not in simple]), at)
         slack = abs(plain) * (slack + np.finfo(self.dtype).tiny) + np.finfo(self.dtype).tiny
         return Numbers(np.where(present, plain * hard, 0), np.where(present, slack, 0))
 
