@@ -86,7 +86,7 @@ class Flow:
                 f"{whose} couples the examples: one example's part of it depends on the others"
                 + (f", since `{mixing.op}` {mixing._how}" if mixing else "")
                 + ".\nOne block for each example would drop those terms. To get them all, drop mg.Batch.",
-                mixing and Line(mixing.file, mixing.line),
+                Line(mixing.file, mixing.line) if mixing else None,
             )
 
     def why_not_batched(self, output: Atom) -> str:

@@ -148,7 +148,7 @@ def _fan_out(var: Var, uses: list[tuple[Equation, int]], flow: Flow) -> Iterator
     # x[0] and x[1] are two uses of x, but nothing is added unless two uses read the same entry.
     picks = [equation for equation, _ in uses if equation.op.name in ("index", "gather")]
     size = len(uses) - len(picks)
-    if picks and prod(var.shape):
+    if picks and 0 not in var.shape:
         counts = library(flow.values[var]).zeros(var.shape, INT32)
         for equation in picks:
             if equation.op.name == "index":

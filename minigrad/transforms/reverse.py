@@ -7,7 +7,7 @@ what its rule will read. Cotangents live in the walk, not on the values, so a se
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from minigrad.backends import HOST, Array
+from minigrad.backends import HOST, HOST_TYPES, Array
 from minigrad.backends.metadata import quietly
 from minigrad.core.constants import keep
 from minigrad.core.primitive import Contraction, Elementwise, General, Linear, Primitive, Reduction
@@ -41,15 +41,11 @@ class ReverseTrace(Trace):
     def new(
         self, value: Array, pullback: Pullback | None = None, parents: Sequence[int] = ()
     ) -> ReverseTracer:
-        return ReverseTracer(self, value, self._append((pullback, parents, value.shape, value.dtype)))
-
-    def _append(self, node: Node) -> int:
-        nodes = self.nodes
+        nodes, node = self.nodes, (pullback, parents, value.shape, value.dtype)
         n = len(nodes)
         nodes.append(node)
-        while nodes[n] is not node:  # Another thread got in first: the function may share out its work.
-            n += 1
-        return n
+        # Another thread may have got in first: the function is free to share out its work.
+        return ReverseTracer(self, value, n if nodes[n] is node else _position(nodes, node, n))
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
         values: list[Array] = []
@@ -67,9 +63,11 @@ class ReverseTrace(Trace):
         if nans.watchers:
             pullback = nans.watch_both_ways(op, values, y, pullback)
         if not op.multiple:
-            return self.new(y, pullback, parents)
+            return self.new(y, pullback, tuple(parents))  # The collector need not track a tuple of integers.
         # One node for the operation, whose cotangent is a list, and then one for each result.
-        whole = [self._append((pullback, parents, None, len(y)))]
+        node, n = (pullback, parents, None, len(y)), len(self.nodes)
+        self.nodes.append(node)
+        whole = [_position(self.nodes, node, n)]
         return tuple(self.new(x, _into_slot(n), whole) if x.dtype.kind == "f" else x for n, x in enumerate(y))
 
     def backward(
@@ -108,6 +106,10 @@ class ReverseTrace(Trace):
         return [found[n] for n in wanted]
 
 
+def _position(nodes: list[Node], node: Node, start: int) -> int:
+    return next(n for n in range(start, len(nodes)) if nodes[n] is node)
+
+
 def _into_slot(slot: int) -> Pullback:
     return lambda upstream: [(slot, upstream)]
 
@@ -125,7 +127,10 @@ class _Sums:
     def add(self, n: int, d: Any) -> None:
         pullback, _, shape, dtype = self.nodes[n]
         total = self.totals[n]
-        if shape is None:
+        if total is None and type(d) in HOST_TYPES and d.shape == shape and d.dtype is dtype:
+            self.totals[n] = d  # By far the most common case: the first contribution, and it fits.
+            return
+        if shape is None:  # An operation with several results, whose number stands in place of a dtype.
             self.totals[n] = total or [None] * dtype
             self.totals[n][d[0]] = d[1]
             return
