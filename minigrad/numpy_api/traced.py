@@ -218,7 +218,7 @@ class TracedArray(Tracer):
         return HOST.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Array:
-        return snapshot(self.ravel(order))
+        return snapshot(HOST.ravel(self, order))
 
     def astype(self, dtype: Any, **keywords: Any) -> Array:
         if keywords == {"copy": False} and dtype == self.dtype:

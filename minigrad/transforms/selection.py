@@ -124,7 +124,7 @@ def contract(op: Contraction, d: Derivative, other: Array, spec: str) -> Derivat
     # Wiping under a mask that `vmap` has batched copies `other` for each example, so it waits for a reason.
     # Without one, we wipe only what no example selects.
     if isinstance(met, Tracer) and _mapped_axes(met) > _mapped_axes(other) and not _has_nan_or_inf(other):
-        while isinstance(met, Tracer) and met.value.ndim > met.ndim:
+        while isinstance(met, Tracer) and met.value.shape != met.shape:
             met = reduce_any(met.value, axis=(0,), keepdims=False)
     # Wiping a shared value by what all the examples of an `mg.Batch` select would count as mixing them.
     would_mix = _reads_batch(met) and not _reads_batch(other) and not _has_nan_or_inf(innermost(other))
