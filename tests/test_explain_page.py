@@ -113,6 +113,15 @@ def test_a_long_program_is_folded_but_not_its_wrong_step():
     assert any("Wrong" in part for part in re.findall("<details open.*?</details>", page, re.S))
 
 
+def test_a_convolution_shows_its_product_and_folds_its_reshuffling():
+    def f(kernel, image):
+        return np.sum(mg.nn.conv2d(image, kernel))
+
+    page = typeset(mg.explain(f, np.ones((2, 1, 3, 3)), mg.Batch(np.ones((2, 1, 4, 4))), argnums=(0, 1)))
+    assert any("sum over the batch" in part for part in re.findall("<details open.*?</details>", page, re.S))
+    assert re.search("<details style[^>]*>\\s*<summary>[^\\n]*only move entries", page)
+
+
 def test_an_operation_with_many_operands_is_not_dumped():
     derivation = mg.explain(lambda xs: np.sum(np.stack(xs) ** 2), list(X.ravel()))
     (step,) = [step for step in derivation.steps if step.op == "concatenate"]

@@ -60,7 +60,9 @@ class Latex(LatexPrinter):
         return "\n".join(f"| {' | '.join(row)} |" for row in [heads, [":--"] * len(heads), *rows])
 
     def folded(self, summary: str, blocks: Sequence[str], is_open: bool = False) -> str:
-        start = f'<details markdown="1"{" open" * is_open}>\n<summary>{summary}</summary>'
+        start = (
+            f'<details markdown="1"{" open" * is_open} style="margin: 0.7em 0">\n<summary>{summary}</summary>'
+        )
         return "\n\n".join([start, *blocks, "</details>"])
 
     def code(self, text: str) -> str:

@@ -10,6 +10,7 @@ from itertools import groupby
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from minigrad.core.primitive import Linear
 from minigrad.derivations.findings import Verdict
 from minigrad.derivations.higher_order import NO_LINE
 from minigrad.derivations.narration import ORDINALS, Narrator, Story
@@ -60,6 +61,10 @@ def _listed(numbers: list[int]) -> str:
         return f"step {numbers[0]}"
     rest = numbers[-1] if len(numbers) <= 6 else f"{len(numbers) - 5:,} more"
     return f"steps {', '.join(map(str, numbers[:-1][:5]))} and {rest}"
+
+
+def _only_moves_entries(step: Step) -> bool:
+    return isinstance(step._working.equation.op, Linear) and step.op not in ("sum", "cumsum")
 
 
 class _Chapter(Narrator):
@@ -124,30 +129,37 @@ class _Chapter(Narrator):
                 fresh.append(step)
         return {*fresh[: most - 1], steps[-1], *[step for step in steps if not step.ok][:_SHORT]}
 
-    def _steps(self) -> Iterator[str]:
-        """The steps, in runs that come from one line of code."""
-        s, shown = self.s, self._shown()
-        for n, (line, run) in enumerate(
-            groupby(self.numbers, lambda step: step.line if step in shown else None)
-        ):
+    def _runs(self) -> Iterator[tuple[Line | None, list[Step]]]:
+        """The steps, in runs from one line of code (`None` if left out). Long reshuffles get their own."""
+        shown, reshuffle = self._shown(), set[Step]()
+        for only_moves, run in groupby(self.numbers, key=_only_moves_entries):
             steps = list(run)
-            first, last, bad = (
-                self.numbers[steps[0]],
-                self.numbers[steps[-1]],
-                sum(not step.ok for step in steps),
-            )
+            reshuffle.update(steps if only_moves and len(steps) >= 4 else ())
+        for (line, _), run in groupby(
+            self.numbers, lambda x: (x.line, x in reshuffle) if x in shown else (None, False)
+        ):
+            yield line, list(run)
+
+    def _steps(self) -> Iterator[str]:
+        s, room = self.s, _SHORT
+        for line, steps in self._runs():
+            first, last = self.numbers[steps[0]], self.numbers[steps[-1]]
             span = f"Step {first}" if first == last else f"Steps {first} to {last}"
+            bad = sum(not step.ok for step in steps)
             if line is None:
                 outcome = f"{bad:,} of them not right" if bad else "checked and right"
                 yield s.aside(f"{span}, {outcome}, left out here: see {s.code(f'.steps[{first - 1}]')}.")
                 continue
             origin = f"line {line.number}" + (f": {self._code(line, 80)}" if line.text else "")
             origin = "from the engine's rules" if line == NO_LINE else origin
-            if s.can_fold and len(self.numbers) > _SHORT:
-                body = [self._step(step) for step in steps]
-                yield s.folded(f"{s.sign(not bad)} {span}, {origin}", body, is_open=bad > 0 or n == 0)
-            else:
+            if not s.can_fold or len(self.numbers) <= _SHORT:
                 yield from [self._step(steps[0], origin), *map(self._step, steps[1:])]
+                continue
+            is_dull = len(steps) > 1 and all(map(_only_moves_entries, steps))
+            is_open = bad > 0 or (len(steps) <= room and not is_dull)
+            room -= 0 if is_dull else len(steps)
+            summary = f"{s.sign(not bad)} {span}{', which only move entries' * is_dull}, {origin}"
+            yield s.folded(summary, [self._step(step) for step in steps], is_open)
 
     def _step(self, step: Step, origin: str = "") -> str:
         s, called = self.s, step._working.equation.called
@@ -156,7 +168,7 @@ class _Chapter(Narrator):
             lines[0] += f", with {' and '.join(introductions)}"
         asides = [origin] if origin else []
         if step._working.may_be_blind and not step.forward.atoms(AppliedUndef):
-            asides.append(f"the body of {s.code(step.op)}")
+            asides.append(f"with {s.code(step.op)} written out")
         elif called != step.op and called in step.line.text:
             asides.append(f"part of {s.code(called)}")
         lines[0] += s.gap + s.aside(", ".join(asides)) if asides else ""
@@ -173,7 +185,8 @@ class _Chapter(Narrator):
             self.said.add(self.names[x])
             if not isinstance(x, Var):
                 if self.order == 1 and id(x) not in self.done.sweep.recording.words:
-                    yield f"the constant {self.described(self.symbol(x), x)}"
+                    kind = "mask" if on_host(x).dtype == bool else "constant"
+                    yield f"the {kind} {self.described(self.symbol(x), x)}"
             elif x in self.makers and self.makers[x] not in self.done.steps:
                 yield f"{self._equation(self.makers[x])} held fixed"
 
