@@ -108,6 +108,14 @@ def test_what_the_result_does_not_depend_on_has_gradient_zero():
     assert "∂x/∂x = 1" in texts(mg.draw(lambda x: x, 1.0))
 
 
+def test_an_operation_with_several_results_shows_one_that_has_a_gradient():
+    def f(A):
+        _, size = np.linalg.slogdet(A)
+        return 3 * size
+
+    assert "∂L/∂size = 3" in texts(mg.draw(f, np.eye(2)))
+
+
 def test_names_stay_text():
     def marked_up(x):
         return x, lambda upstream: upstream

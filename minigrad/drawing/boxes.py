@@ -73,10 +73,11 @@ def boxes_of(run: Run) -> list[Box]:
             if names[x] not in boxes:
                 boxes[names[x]] = add(x, names[x])
         inside, results = set(group), group[-1].outputs
-        box = add(results[0], f"{', '.join(names[y] for y in results)} = {_formula(run, group)}")
+        shown = next((y for y in results if y in run.gradients), results[0])  # Of several, one must do.
+        box = add(shown, f"{', '.join(names[y] for y in results)} = {_formula(run, group)}")
         if _is_folded(group):
             box.kind = "folded"
-        own = {id(y) for equation in group for y in equation.outputs} - {id(results[0])}
+        own = {id(y) for equation in group for y in equation.outputs} - {id(shown)}
         if hidden := sum(id(var) in own for _, var, _ in sums):
             box.sums.append(f"Σ {hidden} {'sum' if hidden == 1 else 'sums'} inside")
         summed = {id(var) for equation, var, found in sums if equation in inside and found.index}

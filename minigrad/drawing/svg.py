@@ -53,7 +53,7 @@ def _lines(box: Box) -> list[Text]:
         lines = (
             [title, numbers + gradient] if _width(numbers + gradient) < 200 else [title, numbers, gradient]
         )
-    lines += [[(text, SUM)] for text in box.sums]
+    lines += [[(text, "currentColor")] for text in box.sums]
     return [kept for line in lines if (kept := [piece for piece in line if piece[0]])]
 
 
@@ -82,7 +82,7 @@ def _box(box: Box, spot: Spot, lines: list[Text]) -> str:
         band = len(box.sums) * _LINE
         parts.append(
             f'<rect x="{left + 3:.1f}" y="{spot.y + spot.height - band - 3:.1f}" '
-            f'width="{spot.width - 6:.1f}" height="{band}" rx="4" fill="{SUM}" fill-opacity="0.13"/>'
+            f'width="{spot.width - 6:.1f}" height="{band}" rx="4" fill="{SUM}" fill-opacity="0.22"/>'
         )
     return "".join(parts + [_text(line, spot.x, spot.y + (n + 1) * _LINE) for n, line in enumerate(lines)])
 
