@@ -378,3 +378,8 @@ def test_find_sums_reports_only_real_sums():
 def test_source_lines_stay_text_in_html():
     html = mg.find_sums(lambda x: x * x if x < 1 and "<b>&" else x, 0.5)._repr_html_()
     assert "&lt;b&gt;&amp;" in html and "<b>" not in html
+
+
+def test_comparisons_of_a_python_number_add_up_as_in_python():
+    found = mg.grad(lambda w, x: ((w > 0) + (w > 1)) * w * x)(2.0, mg.Batch(np.ones(2)))
+    np.testing.assert_array_equal(found, [2, 2])

@@ -49,6 +49,14 @@ class Host(Backend):
         result = np.where(condition, a, b)
         return result if result.ndim else result[()]
 
+    def broadcast_to(self, x: Any, shape: Any) -> Any:
+        # The backward step of every total. NumPy's own function takes five times as long over one number.
+        if type(x) is not np.ndarray or x.size != 1 or x.ndim != len(shape):
+            return np.broadcast_to(x, shape)
+        view = np.ndarray(shape, x.dtype, x.copy(), 0, (0,) * x.ndim)
+        view.setflags(False)
+        return view
+
     def matmul(self, a: Any, b: Any) -> Any:
         # BLAS cannot read a broadcast matrix, and NumPy's own loop is far slower than a copy.
         if 0 in a.strides[-2:]:

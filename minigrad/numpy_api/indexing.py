@@ -58,6 +58,8 @@ def _axes_used(item: Any) -> int:
 
 
 def _steps(key: Any, shape: Shape) -> _Steps:
+    if shape and type(key) is int and -shape[0] <= key < shape[0]:  # `x[i]` in a loop deserves a shortcut.
+        return _Steps((key,), [], (), 0)
     items = [_clean(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, items))
     if spare < 0 or sum(item is Ellipsis for item in items) > 1:

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, NoReturn
 
 from minigrad.backends import HOST, PYTHON_NUMBERS, Array
-from minigrad.backends.metadata import cupy_public_name, public_name
+from minigrad.backends.metadata import INDEX, cupy_public_name, public_name
 from minigrad.core.primitive import Primitive
 from minigrad.core.scope import capturing
 from minigrad.core.tracer import Tracer, concrete, innermost, is_differentiated, settle, snapshot
@@ -40,6 +40,8 @@ def _unary(op: Primitive) -> Method:
 def _binary(op: Primitive, reflected: bool = False) -> Method:
     def method(self: Tracer, other: Any) -> Array:
         kind, trace, weak = type(other), self.owner, self.weak
+        if weak and op is ops.add and self.dtype.kind == "b":  # A recorded Python bool. True + True is 2.
+            return as_python_number(ops.cast(self, INDEX)) + other
         # This runs for every operator in the user's code. Nearly always there is nothing to convert, and only
         # one trace that could take the operation.
         if not (trace.closed or capturing) and (
@@ -124,6 +126,8 @@ class TracedArray(Tracer):
     __array_priority__ = __pandas_priority__ = _op_priority = 10_000
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if ufunc is HOST.library.matmul and method == "__call__" and not keywords and not self.owner.closed:
+            return matmul(*inputs)  # `plain @ traced`, which is too common to go through the registry.
         if ufunc in PRIMITIVE_UFUNCS and method == "__call__" and not keywords and not self.owner.closed:
             op = PRIMITIVE_UFUNCS[ufunc]
             if len(inputs) == 1 and not capturing:

@@ -66,7 +66,8 @@ def _contract(xp: Backend, a: Array, b: Array, spec: str) -> Array:
         a, b = b, a
     a, b = a.transpose(a_axes), b.transpose(b_axes)
     if already_matrices and a.shape[-1] != 1:
-        return xp.matmul(a, b).transpose(result_axes)
+        product = xp.matmul(a, b)
+        return product.transpose(result_axes) if stack else product
     lead, rows, columns = a.shape[:stack], a.shape[stack : a.ndim - summed], b.shape[stack + summed :]
     inner = prod(a.shape[a.ndim - summed :])
     a, b = a.reshape((*lead, prod(rows), inner)), b.reshape((*lead, inner, prod(columns)))
