@@ -238,6 +238,7 @@ def test_the_steps_are_those_of_the_path_taken(f, ops, mode):
         (lambda x: np.sum(1 / x), [1e200, 1e-100]),
         (lambda x: mg.nn.logsumexp(x), [-np.inf, 1e8, 1e8]),
         (np.linalg.det, [[1.0, 2.0], [2.0, 4.0]]),
+        (lambda x: np.sum(np.prod(x[:, None][:, :0], 1)), [1.0, 2.0]),
         (lambda x: np.sum(np.ones((4, 0)) + x[:, None]), [1.0, 2.0, 3.0, 4.0]),
     ],
 )

@@ -113,7 +113,7 @@ class Evaluator:
         at, inside = dict(at), np.ones(np.broadcast_shapes(*[i.shape for i in at.values()]), bool)
         for index, *ends in loop.limits[::-1]:
             first, last = (self._plain(end, at) for end in ends)
-            steps = np.arange(max(int(np.max(last)) + 1, 0)).reshape((-1,) + (1,) * inside.ndim)
+            steps = np.arange(int(np.max(last, initial=-1)) + 1).reshape((-1,) + (1,) * inside.ndim)
             at[index], inside = steps, inside & (first <= steps) & (steps <= last)
         return at, inside, tuple(range(len(loop.limits)))
 

@@ -30,7 +30,6 @@ class Latex(LatexPrinter):
     """Markdown, with LaTeX that both MathJax and math-core take."""
 
     times, dots, delta, indicator = r" \cdot ", r"\cdots", r"\delta", r"\mathbf{1}(\ldots)"
-    gap = "&emsp; "
     can_fold = True
 
     def __init__(self, names: Names) -> None:
@@ -43,7 +42,11 @@ class Latex(LatexPrinter):
         return f"<small>{text}</small>"
 
     def beside(self, formula: str, verdict: str) -> list[str]:
-        return [f'{formula}&emsp; <span style="display: inline-block">{verdict}</span>']
+        return [formula + self.after(verdict)]
+
+    def after(self, text: str) -> str:
+        """A remark at the end of a line. If it does not fit, it moves to the next line in one piece."""
+        return f'&emsp; <span style="display: inline-block">{text}</span>'
 
     def sign(self, right: bool) -> str:
         return f'<span style="color: {"#2e9e5b" if right else "#e5484d"}">{"✓" if right else "✗"}</span>'

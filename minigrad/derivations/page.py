@@ -64,7 +64,9 @@ def _listed(numbers: list[int]) -> str:
 
 
 def _only_moves_entries(step: Step) -> bool:
-    return isinstance(step._working.equation.op, Linear) and step.op not in ("sum", "cumsum")
+    return isinstance(step._working.equation.op, Linear) and not (
+        step.forward.has(sp.Sum) or step.derivative.has(sp.Sum)
+    )
 
 
 class _Chapter(Narrator):
@@ -171,7 +173,7 @@ class _Chapter(Narrator):
             asides.append(f"with {s.code(step.op)} written out")
         elif called != step.op and called in step.line.text:
             asides.append(f"part of {s.code(called)}")
-        lines[0] += s.gap + s.aside(", ".join(asides)) if asides else ""
+        lines[0] += s.after(s.aside(", ".join(asides))) if asides else ""
         complete = [x.target for x in step._findings if x is self.done.received[x.target][-1]]
         lines += [self._fan_out(var) for var in complete[:4] if var in self.shared]
         return s.paragraph(lines, label=f"{self.numbers[step]}.")

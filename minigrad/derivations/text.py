@@ -37,7 +37,6 @@ class Text(StrPrinter):
     """Plain text, with names as they would be in code: `z_bar`."""
 
     times, dots, delta, indicator = " · ", "...", "δ", "[...]"
-    gap = "    "
     can_fold = False
     printmethod = None  # Otherwise some classes of SymPy's would print themselves, in their own way.
 
@@ -53,6 +52,9 @@ class Text(StrPrinter):
 
     def sign(self, right: bool) -> str:
         return "✓" if right else "✗"
+
+    def after(self, text: str) -> str:
+        return f"    {text}"
 
     def beside(self, formula: str, verdict: str) -> list[str]:
         if len(formula) <= _WIDTH - 8:
