@@ -30,15 +30,18 @@ def _record(
     return Recording(f, args, axes, set(chosen.leaf_numbers())), chosen, axes
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], code: int) -> str:
-    """An HTML table of plain text, with column `code` set as code."""
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """An HTML table of plain text, whose last three columns are a reason, a place and a line of code."""
 
-    def cell(text: str, column: int) -> str:
-        shown = f"<code>{escape(text)}</code>" if column == code else escape(text)
-        return f'<td style="text-align:left">{shown}</td>'
+    def cell(text: str, name: str) -> str:
+        # Only the reason and the code may wrap. The warning's colour is legible on light and on dark.
+        style = "text-align:left" + ("" if name in (header[-3], "code") else ";white-space:nowrap")
+        style += ";color:#e0485a;font-weight:600" if text.startswith("⚠") else ""
+        content = f"<code>{escape(text)}</code>" if name == "code" else escape(text)
+        return f'<td style="{style}">{content}</td>'
 
     head = "".join(f'<th style="text-align:left">{escape(name)}</th>' for name in header)
-    body = "".join(f"<tr>{''.join(map(cell, row, range(len(row))))}</tr>" for row in rows)
+    body = "".join(f"<tr>{''.join(map(cell, row, header))}</tr>" for row in rows)
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
@@ -94,12 +97,15 @@ def derivative_shape(f: Callable[..., Tree], *args: Tree, argnums: Argnums = 0) 
 class Indices:
     """What `mg.indices` found: the `output`'s labels, and a list of the places of `mixing`."""
 
-    def __init__(self, output: Tree, mixing: list[Mixing]) -> None:
+    def __init__(self, output: Tree, mixing: list[Mixing], marked: bool = True) -> None:
         self.output = output
         self.mixing = mixing
+        self._marked = marked
 
     def _headline(self) -> str:
         verdict = "Examples interact:" if self.mixing else "No example's result depends on another example."
+        if not self._marked:
+            verdict = "No argument is marked with mg.Batch, so there was no batch index to follow."
         return f"The output's indices are {self.output}. {verdict}"
 
     def __repr__(self) -> str:
@@ -107,7 +113,7 @@ class Indices:
 
     def _repr_html_(self) -> str:
         rows = [(m.op, m._how, _place(m.file, m.line), Line(m.file, m.line).text) for m in self.mixing]
-        table = _table(("operation", "what it does", "where", "code"), rows, code=3) if rows else ""
+        table = _table(("operation", "what it does", "where", "code"), rows) if rows else ""
         return f"<p>{escape(self._headline())}</p>{table}"
 
 
@@ -131,19 +137,26 @@ def indices(f: Callable[..., Tree], *args: Tree) -> Indices:
     recording = Recording(f, plain, axes, floats)
     outputs, structure = flatten(recording.result)
     labels = [_labels(y.ndim, axis) for y, axis in zip(outputs, recording.output_axes(strict=False))]
-    return Indices(structure.build(labels), recording.flow.mixing)
+    return Indices(structure.build(labels), recording.flow.mixing, any(axis is not None for axis in axes))
 
 
 class Sums(tuple[Sum, ...]):
     """What `mg.find_sums` found. It prints as a table, in which the sums that a loop repeats share a row."""
 
     _HEADER = ("kind", "over", "terms", "why", "where", "code")
+    _examples = 0
+
+    def _over(self, found: Sum) -> str:
+        # A convolution's weights, say, are summed over the pixels as well as over the examples.
+        if found.index == "batch" and found.size > self._examples > 0:
+            return "batch and true"
+        return {"batch": "the batch", "true": "a true index", None: "uses"}[found.index]
 
     def _rows(self) -> list[tuple[str, ...]]:
         return [
             (
                 s.kind + (f" (×{times})" if times > 1 else ""),
-                {"batch": "the batch", "true": "a true index", None: "uses"}[s.index],
+                self._over(s),
                 str(s.size),
                 f"⚠ {s._why}, and so was the other operand" if s.suspicious else s._why,
                 _place(s.file, s.line),
@@ -160,7 +173,7 @@ class Sums(tuple[Sum, ...]):
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
     def _repr_html_(self) -> str:
-        return _table(self._HEADER, self._rows(), code=5) if self else f"<p>{self!r}</p>"
+        return _table(self._HEADER, self._rows()) if self else f"<p>{self!r}</p>"
 
 
 def find_sums(f: Callable[..., Tree], *args: Tree, argnums: Argnums = 0) -> Sums:
@@ -181,4 +194,6 @@ def find_sums(f: Callable[..., Tree], *args: Tree, argnums: Argnums = 0) -> Sums
     """
     recording, chosen, _ = _record(f, args, argnums)
     variables = [recording.variables[n] for n in chosen.leaf_numbers()]
-    return Sums(sums_of(recording.program, recording.flow, variables))
+    sums = Sums(sums_of(recording.program, recording.flow, variables))
+    sums._examples = recording.flow.size
+    return sums
