@@ -126,6 +126,8 @@ def test_hessians(name, size, rng):
     blocks, dropped = by_law(mg.hessian(total, 1)(w, X), 3, 0, 0)
     assert dropped < 1e-12
     np.testing.assert_allclose(mg.hessian(total, 1)(w, mg.Batch(X)), blocks, atol=1e-11)
+    twice = mg.jacobian(mg.jacobian(total, 1, "forward"), 1, "reverse")
+    np.testing.assert_allclose(twice(w, mg.Batch(X)), blocks, atol=1e-11)
     np.testing.assert_allclose(mg.hessian(f, 1)(w, mg.Batch(X)), blocks * size, atol=1e-11)
 
 

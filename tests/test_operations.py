@@ -116,7 +116,9 @@ def assert_matches(device, found, expected, tolerance, what, dtypes=False):
             tolerance * np.max(np.abs(wanted[np.isfinite(wanted)]), initial=1e-3) if is_float(wanted) else 0
         )
         # The quick test first, since the one that explains a failure costs more than most rows do.
-        if not (got == wanted).all() and not (is_float(wanted) and (np.abs(got - wanted) <= atol).all()):
+        with np.errstate(invalid="ignore"):  # inf - inf
+            close = (got == wanted).all() or (is_float(wanted) and (np.abs(got - wanted) <= atol).all())
+        if not close:
             np.testing.assert_allclose(got, wanted, rtol=0, atol=atol, err_msg=what)
 
 

@@ -87,7 +87,8 @@ class BatchedRun:
     def _ordinary(self, n: int, mode: str) -> list[Array]:
         """Every derivative of output `n`, with no regard to the batch."""
         y = self.outputs.arrays[n]
-        if mode == "reverse" or (mode == "auto" and y.size <= sum(x.size for x in self.inputs.arrays)):
+        # Forward mode would tie all examples to each unit vector, where an outer transform cannot follow.
+        if (self.relayed and not y.shape) or mode == "reverse" or (mode == "auto" and y.size <= sum(x.size for x in self.inputs.arrays)):
             return reverse_blocks(self.reverse, self.inputs.arrays, [n])[0]
 
         def replay(chosen: list[Array]) -> Array:

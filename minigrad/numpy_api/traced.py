@@ -126,13 +126,14 @@ class TracedArray(Tracer):
     __array_priority__ = __pandas_priority__ = _op_priority = 10_000
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if ufunc is HOST.library.matmul and method == "__call__" and not keywords and not self.owner.closed:
-            return matmul(*inputs)  # `plain @ traced`, which is too common to go through the registry.
-        if ufunc in PRIMITIVE_UFUNCS and method == "__call__" and not keywords and not self.owner.closed:
-            op = PRIMITIVE_UFUNCS[ufunc]
-            if len(inputs) == 1 and not capturing:
-                return self.owner.process(op, inputs, {})
-            return op(*operands(*inputs))
+        if method == "__call__" and not keywords and not self.owner.closed:  # Too common for the registry.
+            if ufunc in PRIMITIVE_UFUNCS:
+                op = PRIMITIVE_UFUNCS[ufunc]
+                if len(inputs) == 1 and not capturing:
+                    return self.owner.process(op, inputs, {})
+                return op(*operands(*inputs))
+            if ufunc is HOST.library.matmul and inputs[0] is not self:  # `plain @ traced`
+                return matmul(*inputs)
         name = public_name(ufunc) if method == "__call__" else f"{public_name(ufunc)}.{method}"
         if method == "at" and isinstance(settle(self), Tracer):
             _refuse_assignment()
