@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The tests already use every core, and a second BLAS thread in each only gets in the way.
+test docs: export OPENBLAS_NUM_THREADS ?= 1
+
 .PHONY: help lab test lint format docs serve bench clean
 
 help:

@@ -33,7 +33,9 @@ class MathPreprocessor(Preprocessor):
         except LatexError as error:
             raise ValueError(f"cannot typeset {match[0]}: {error}") from None
         mathml = re.sub("<mo>(?=[′″‴⁗])", '<mo class="prime">', mathml)  # for site.css to place
-        mathml = mathml.replace('<mo stretchy="true">\u0332</mo></mover>', '<mo class="overline"></mo></mover>')
+        mathml = mathml.replace(
+            '<mo stretchy="true">\u0332</mo></mover>', '<mo class="overline"></mo></mover>'
+        )
         kind = "display-math" if match["display"] else "inline-math"
         return self.md.htmlStash.store(f'<span class="{kind}">{mathml}{match["stop"] or ""}</span>')
 

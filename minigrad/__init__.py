@@ -9,7 +9,11 @@ from minigrad import optim as optim
 from minigrad.batches.batch import Batch
 from minigrad.batches.reports import derivative_shape, find_sums, indices
 from minigrad.checking import check_grads
+from minigrad.control.statements import cond, scan, switch, while_loop
 from minigrad.core.tree import tree_leaves, tree_map
+from minigrad.custom.checkpoint import checkpoint
+from minigrad.custom.gradient import custom_gradient
+from minigrad.custom.primitive import primitive
 from minigrad.derivations.explain import explain
 from minigrad.derivatives import (
     elementwise_grad,
@@ -34,12 +38,8 @@ from minigrad.errors import (
 from minigrad.numpy_api.convert import array
 from minigrad.numpy_api.indexing import at
 from minigrad.symbols.symbolic import symbolic
-from minigrad.transforms.checkpoint import checkpoint
-from minigrad.transforms.control import cond, scan, switch, while_loop
-from minigrad.transforms.custom import custom_gradient
 from minigrad.transforms.nans import debug_nans
 from minigrad.transforms.tape import GradientTape
-from minigrad.transforms.user_primitive import primitive
 from minigrad.transforms.variable import Variable
 from minigrad.transforms.vmap import vmap
 

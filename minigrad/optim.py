@@ -1,4 +1,4 @@
-"""Optimisers. They are pure functions on trees, so a whole training step can be jitted or differentiated.
+"""Optimisers. They are pure functions on trees, so a whole training step can be differentiated.
 
 >>> opt, params = mg.optim.SGD(0.25), {"w": np.array([4.0, -2.0])}
 >>> state = opt.init(params)

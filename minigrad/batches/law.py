@@ -15,10 +15,10 @@ from minigrad.batches.one_example import NeedsWholeBatchError, OneExample
 from minigrad.batches.routes import Place
 from minigrad.batches.rules import check_custom_rules
 from minigrad.core.tree import Tree, flatten
+from minigrad.custom.attach import custom_call, same_values, uneven
 from minigrad.ops.index import gather
 from minigrad.ops.shape import move_axes, squeeze, with_rank
 from minigrad.transforms.arguments import Argnums, Chosen
-from minigrad.transforms.attach import custom_call, same_values, uneven
 from minigrad.transforms.boundary import flat, fresh, or_zeros
 from minigrad.transforms.jacobians import jacobian_blocks, reverse_blocks
 from minigrad.transforms.linearize import Reverse
@@ -88,7 +88,11 @@ class BatchedRun:
         """Every derivative of output `n`, with no regard to the batch."""
         y = self.outputs.arrays[n]
         # Forward mode would tie all examples to each unit vector, where an outer transform cannot follow.
-        if (self.relayed and not y.shape) or mode == "reverse" or (mode == "auto" and y.size <= sum(x.size for x in self.inputs.arrays)):
+        if (
+            (self.relayed and not y.shape)
+            or mode == "reverse"
+            or (mode == "auto" and y.size <= sum(x.size for x in self.inputs.arrays))
+        ):
             return reverse_blocks(self.reverse, self.inputs.arrays, [n])[0]
 
         def replay(chosen: list[Array]) -> Array:

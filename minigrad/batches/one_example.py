@@ -13,11 +13,11 @@ from typing import NamedTuple
 from minigrad.backends import HOST, Array
 from minigrad.batches.follow import Flow
 from minigrad.batches.routes import Place, Route, route_to
+from minigrad.custom.attach import custom_call, same_values
 from minigrad.errors import MinigradError
 from minigrad.ops.index import gather
 from minigrad.ops.shape import expand_dims, move_axes, reshape
 from minigrad.program.program import Atom, Equation, Program, Var
-from minigrad.transforms.attach import custom_call, same_values
 from minigrad.transforms.vmap import MappedTracer, MapTrace
 
 _Version = tuple[Var, Place | None]

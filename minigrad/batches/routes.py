@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from minigrad.backends import HOST, Array, backend_of
 from minigrad.backends.metadata import Shape
 from minigrad.core.primitive import Contraction, Elementwise, General
+from minigrad.custom.opaque import opaque
 from minigrad.ops.contract import terms
 from minigrad.ops.shape import with_rank
 from minigrad.program.program import Atom, Equation
-from minigrad.transforms.opaque import opaque
 
 
 class Place(NamedTuple):

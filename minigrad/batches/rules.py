@@ -4,9 +4,9 @@ from minigrad.backends import Array
 from minigrad.batches.batch import Recording
 from minigrad.batches.follow import Flow
 from minigrad.batches.routes import Place
+from minigrad.custom.attach import custom_call
 from minigrad.ops.elementwise import stop_gradient
 from minigrad.program.program import Equation, Program, Var
-from minigrad.transforms.attach import custom_call
 from minigrad.transforms.boundary import flat, or_zeros
 from minigrad.transforms.linearize import Reverse
 

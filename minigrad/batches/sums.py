@@ -11,11 +11,11 @@ from minigrad.batches.follow import Flow
 from minigrad.batches.routes import shape_of
 from minigrad.core.primitive import Contraction, Elementwise, General, Linear
 from minigrad.core.tracer import concrete, library
+from minigrad.custom.attach import custom_call
 from minigrad.ops.contract import terms
 from minigrad.ops.index import scatter_add
 from minigrad.ops.shape import broadcast_to, filled
 from minigrad.program.program import Equation, Program, Var
-from minigrad.transforms.attach import custom_call
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import sympy as sp
 
+from minigrad.custom.attach import custom_call
+from minigrad.custom.opaque import opaque
 from minigrad.derivations.by_index import IndexWorking
 from minigrad.derivations.by_matrix import MatrixWorking
 from minigrad.derivations.definitions import ELEMENTWISE, ON_BOOLEANS
@@ -18,8 +20,6 @@ from minigrad.derivations.sweep import Sweep, on_host
 from minigrad.derivations.working import Given, Working
 from minigrad.program.program import Atom, Program, Var, read
 from minigrad.program.record import RecordTrace
-from minigrad.transforms.attach import custom_call
-from minigrad.transforms.opaque import opaque
 
 _LONGEST_FORMULA = 24  # Operations. A longer body is derived one operation at a time.
 _LONGEST_BODY = 200

@@ -7,6 +7,7 @@ import numpy as np
 from minigrad.backends.metadata import quietly
 from minigrad.batches.batch import has_batch, without_marks
 from minigrad.core.tree import Tree, tree_leaves
+from minigrad.custom.attach import same_values
 from minigrad.derivations.higher_order import next_order
 from minigrad.derivations.latex import Latex
 from minigrad.derivations.names import Names
@@ -21,7 +22,6 @@ from minigrad.derivations.totals import arrives_at
 from minigrad.derivatives import Function, grad, jacobian, value_and_grad
 from minigrad.source import name_of
 from minigrad.transforms.arguments import Argnums, Chosen
-from minigrad.transforms.attach import same_values
 from minigrad.transforms.linearize import one_like
 
 

@@ -13,11 +13,11 @@ from minigrad.batches.follow import Flow
 from minigrad.batches.routes import Place
 from minigrad.core.primitive import Primitive
 from minigrad.core.tree import Tree, flatten
+from minigrad.custom.attach import custom_call
 from minigrad.numpy_api.convert import as_array, as_float
 from minigrad.program.program import Atom, Equation, Program, Var
 from minigrad.program.record import RecordTrace
 from minigrad.source import is_users
-from minigrad.transforms.attach import custom_call
 from minigrad.transforms.boundary import standing_for
 from minigrad.transforms.wrapping import argument_names
 

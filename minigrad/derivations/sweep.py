@@ -9,10 +9,10 @@ import numpy as np
 from minigrad.backends import Array
 from minigrad.core.sparse import Selected
 from minigrad.core.tracer import concrete, library
+from minigrad.custom.attach import custom_call
 from minigrad.derivations.recording import Recording
 from minigrad.devices import to_device
 from minigrad.program.program import Equation, Program, Var, read
-from minigrad.transforms.attach import custom_call
 from minigrad.transforms.boundary import flat
 from minigrad.transforms.forward import ForwardTrace
 from minigrad.transforms.linearize import Reverse, one_like

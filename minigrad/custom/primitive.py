@@ -8,13 +8,8 @@ from minigrad.backends import Array
 from minigrad.backends.metadata import broadcast_shapes
 from minigrad.core.tracer import Tracer, is_differentiated, snapshot
 from minigrad.core.tree import Structure, Tree, flatten
-from minigrad.errors import ArgumentError, CapturedValueError, UnsupportedError
-from minigrad.source import name_of
-from minigrad.transforms.attach import Arrays, Derivatives, Rule, attach
-from minigrad.transforms.boundary import flat
-from minigrad.transforms.opaque import run_opaquely
-from minigrad.transforms.transposing import transpose_of
-from minigrad.transforms.user_rules import (
+from minigrad.custom.attach import Arrays, Derivatives, Rule, attach
+from minigrad.custom.calls import (
     OPAQUE_CODE,
     Call,
     checked,
@@ -23,6 +18,11 @@ from minigrad.transforms.user_rules import (
     refuse_captured,
     seeing_through,
 )
+from minigrad.custom.opaque import run_opaquely
+from minigrad.custom.transposing import transpose_of
+from minigrad.errors import ArgumentError, CapturedValueError, UnsupportedError
+from minigrad.source import name_of
+from minigrad.transforms.boundary import flat
 from minigrad.transforms.variable import Reads
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from minigrad.backends import Array
 from minigrad.backends.base import Expressions
 from minigrad.backends.metadata import BOOL, INDEX, DType
+from minigrad.control.divergence import run_where
+from minigrad.control.staging import Nested, Staged, is_staged, stage
 from minigrad.core.tracer import Tracer, innermost, settle, snapshot
 from minigrad.core.tree import Structure, Tree, flatten
 from minigrad.errors import ArgumentError, IndexingError
@@ -21,8 +23,6 @@ from minigrad.ops.elementwise import cast, where
 from minigrad.ops.shape import filled
 from minigrad.program.program import Program
 from minigrad.transforms.boundary import Flat, flat, standing_for
-from minigrad.transforms.divergence import run_where
-from minigrad.transforms.staging import Nested, Staged, is_staged, stage
 from minigrad.transforms.vmap import is_mapped
 
 _switch, _while, _scan = Nested("switch"), Nested("while_loop"), Nested("scan")

@@ -9,10 +9,10 @@ from minigrad.core.primitive import Primitive
 from minigrad.core.scope import Scope
 from minigrad.core.tracer import Trace, Tracer, is_differentiated, is_recorded, settle, snapshot
 from minigrad.core.tree import Tree, flatten, tree_map
+from minigrad.custom.attach import Arrays, Derivatives, Rule, attach, constant, same_values
 from minigrad.errors import ArgumentError
 from minigrad.numpy_api.traced import TracedArray
 from minigrad.source import name_of
-from minigrad.transforms.attach import Arrays, Derivatives, Rule, attach, constant, same_values
 from minigrad.transforms.boundary import Flat, flat, standing_for
 from minigrad.transforms.linearize import Reverse, forward
 from minigrad.transforms.variable import Variable

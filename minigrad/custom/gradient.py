@@ -14,10 +14,7 @@ from weakref import WeakSet
 from minigrad.backends import Array
 from minigrad.core.tracer import Trace, Tracer, is_differentiated, is_recorded, layers, snapshot
 from minigrad.core.tree import Tree, flatten
-from minigrad.errors import ArgumentError, CapturedValueError, LostDerivativeError, UnsupportedError
-from minigrad.ops.shape import zeros_like
-from minigrad.source import name_of
-from minigrad.transforms.attach import (
+from minigrad.custom.attach import (
     Arrays,
     Derivatives,
     Rule,
@@ -26,13 +23,7 @@ from minigrad.transforms.attach import (
     constant,
     same_values,
 )
-from minigrad.transforms.boundary import Flat, flat
-from minigrad.transforms.closures import reachable
-from minigrad.transforms.hidden import hides_a_term
-from minigrad.transforms.opaque import run_opaquely
-from minigrad.transforms.selection import dense
-from minigrad.transforms.transposing import transpose_of
-from minigrad.transforms.user_rules import (
+from minigrad.custom.calls import (
     OPAQUE_CODE,
     Call,
     checked,
@@ -41,6 +32,15 @@ from minigrad.transforms.user_rules import (
     refuse_captured,
     seeing_through,
 )
+from minigrad.custom.closures import reachable
+from minigrad.custom.hidden import hides_a_term
+from minigrad.custom.opaque import run_opaquely
+from minigrad.custom.transposing import transpose_of
+from minigrad.errors import ArgumentError, CapturedValueError, LostDerivativeError, UnsupportedError
+from minigrad.ops.shape import zeros_like
+from minigrad.source import name_of
+from minigrad.transforms.boundary import Flat, flat
+from minigrad.transforms.selection import dense
 from minigrad.transforms.variable import Reads, Variable
 from minigrad.transforms.vmap import is_mapped, running_maps
 

@@ -11,12 +11,12 @@ from typing import Any
 from minigrad.backends import Array
 from minigrad.backends.metadata import finfo, quietly
 from minigrad.core.tracer import innermost, is_differentiated, settle, snapshot
+from minigrad.custom.attach import Arrays, constant, uneven
+from minigrad.custom.closures import reachable
 from minigrad.errors import MinigradError
 from minigrad.numpy_api.convert import as_array
 from minigrad.ops.shape import zeros_like
-from minigrad.transforms.attach import Arrays, constant, uneven
 from minigrad.transforms.boundary import flat, or_zeros
-from minigrad.transforms.closures import reachable
 from minigrad.transforms.linearize import forward
 
 _STEP = 2.0**-9

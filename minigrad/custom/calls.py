@@ -17,6 +17,8 @@ from minigrad.core.tracer import (
     snapshot,
 )
 from minigrad.core.tree import Structure, Tree, flatten, tree_map
+from minigrad.custom.attach import Arrays, Derivatives
+from minigrad.custom.closures import reachable
 from minigrad.errors import (
     ArgumentError,
     CapturedValueError,
@@ -29,8 +31,6 @@ from minigrad.numpy_api.traced import as_python_number
 from minigrad.ops.elementwise import cast, logical_or
 from minigrad.ops.reduce import reduce_any
 from minigrad.ops.shape import zeros_like
-from minigrad.transforms.attach import Arrays, Derivatives
-from minigrad.transforms.closures import reachable
 from minigrad.transforms.selection import dense, select
 
 OPAQUE_CODE = (LostDerivativeError, UnsupportedError)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from minigrad.backends import Array
 from minigrad.backends.metadata import quietly
 from minigrad.core.primitive import Primitive
+from minigrad.custom.attach import constant
 from minigrad.ops.shape import filled, stack, with_rank
-from minigrad.transforms.attach import constant
 
 
 class OpaqueFunction(NamedTuple):

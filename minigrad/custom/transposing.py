@@ -13,11 +13,11 @@ from minigrad.core.tracer import (
     innermost,
     settle,
 )
+from minigrad.custom.attach import Arrays, Derivatives, constant, uneven
 from minigrad.errors import (
     NotLinearError,
 )
 from minigrad.ops.shape import zeros_like
-from minigrad.transforms.attach import Arrays, Derivatives, constant, uneven
 from minigrad.transforms.reverse import ReverseTrace
 from minigrad.transforms.selection import dense
 

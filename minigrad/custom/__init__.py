@@ -1,0 +1,1 @@
+"""Derivatives that the user supplies or postpones: `custom_gradient`, `primitive` and `checkpoint`."""
