@@ -449,7 +449,7 @@ def dropout(x: Array, rate: float, noise: Array) -> Array:
     """Zero the entries whose `noise` is below `rate`, and divide the others by `1 - rate`.
 
     `noise` is an array of uniform numbers from 0 to 1, such as `rng.random(x.shape)`; an axis of size 1
-    shares its draw. Draw it anew for each step and pass it in, so that `jit` cannot freeze it.
+    shares its draw. Draw it anew for each step and pass it in, so that a second run sees the same mask.
     `noise=None` returns `x`, for evaluation.
 
     >>> mg.nn.dropout(np.ones(4), 0.5, np.array([0.9, 0.1, 0.6, 0.3]))

@@ -54,7 +54,7 @@ class Host(Backend):
         if type(x) is not np.ndarray or x.size != 1 or x.ndim != len(shape):
             return np.broadcast_to(x, shape)
         view = np.ndarray(shape, x.dtype, x.copy(), 0, (0,) * x.ndim)
-        view.setflags(False)
+        view.flags.writeable = False
         return view
 
     def matmul(self, a: Any, b: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Checks on values. Inside a primitive a check sees plain arrays, so it runs under `vmap` and `jit` too."""
+"""Checks on values. Inside a primitive a check sees plain arrays, so it runs under `vmap` too."""
 
 from minigrad.backends import Array, Backend
 from minigrad.core.primitive import Elementwise

@@ -40,16 +40,19 @@ def reads(partial: Partial, own: Sequence[int], y: Array, args: Sequence[Array])
 
 
 def elementwise(op: Elementwise, wanted: list[int], y: Array, args: list[Array], params: Any) -> Pullback:
+    partials: Any = op.partials  # Those that are `None`, for masks and counts, are never wanted.
+    if len(wanted) == 1:  # Most steps of most programs, so it is spelled out without the loops.
+        rule, read = partial = partials[wanted[0]]
+        values = reads(partial, wanted, y, args) if read else ()
+        return lambda upstream: (scale(upstream, rule(*values)),)
     steps = []
     for n in wanted:
-        partial = op.partials[n]
-        assert partial is not None, "masks and counts are never differentiated"
-        steps.append((partial.rule, reads(partial, wanted, y, args) if partial.reads else ()))
+        steps.append((partials[n].rule, reads(partials[n], wanted, y, args) if partials[n].reads else ()))
 
     def pullback(upstream: Derivative) -> list[Derivative]:
         cotangents = []  # Before Python 3.12 a comprehension would cost a call, at every step of every walk.
-        for rule, values in steps:
-            cotangents.append(scale(upstream, rule(*values)))
+        for slope, operands in steps:
+            cotangents.append(scale(upstream, slope(*operands)))
         return cotangents
 
     return pullback
