@@ -209,9 +209,7 @@ class _Subject:
                     raise GradientCheckError(self.describe(mode, self.narrowed(mode, mismatch)))
 
     def check_at_zero_upstream(self) -> None:
-        """A pullback is linear, so its slope in the upstream is the same at zero, where a rule may cut
-        corners.
-        """
+        """A pullback is linear, so its slope is the same at a zero upstream, where a rule may cut corners."""
         count, probe = len(self.ys), _shaped(self.random(self.centre.size), self.ys)
         at_zero = vjp(self.f, self.xs[:count] + [zeros_like(x) for x in self.xs[count:]])[1]
         claimed, checked = (_vector(pullback(probe)[0][count:]) for pullback in (at_zero, self.pullback))

@@ -222,9 +222,8 @@ def hvp(f: Function, x: Tree, v: Tree) -> Tree:
     """
     try:
         return jvp(grad(f), (x,), (v,))[1]
-    except (
-        NotLinearError
-    ):  # A custom rule serves reverse mode only. The Hessian is symmetric, so that will do.
+    except NotLinearError:
+        # A custom rule serves reverse mode only. The Hessian is symmetric, so that will do.
         return vjp(grad(f), x)[1](v)[0]
 
 

@@ -68,8 +68,7 @@ class Host(Backend):
     def outer_product(self, column: Any, row: Any) -> Any:
         if column.shape[-2] * row.shape[-1] < 256 or min(column.shape[-2], row.shape[-1]) < 4:
             return column * row
-        # NumPy calls BLAS only if there is something to sum. Adding 0·0 to each product is three times
-        # quicker.
+        # NumPy calls BLAS only if there is something to sum, so we add 0·0 to each product.
         column = np.concatenate([column, np.zeros_like(column)], axis=-1)
         return column @ np.concatenate([row, np.zeros_like(row)], axis=-2)
 

@@ -36,8 +36,7 @@ class Route(NamedTuple):
     inputs: Sequence[Place | None]
     outputs: Sequence[Place | None]
     own_rows: tuple[int, Place] | None = None
-    """An operand that, like `np.arange(B)`, points each example to its own part of an array; and that part.
-    """
+    """An operand that, like `np.arange(B)`, points each example to its own rows; and where those are."""
 
 
 Link = tuple[Sequence[int | None], Sequence[int | None]]
@@ -144,8 +143,7 @@ def _reshaped(before: Shape, place: Place, after: Shape, size: int) -> Place | N
         stride = prod(after[axis + 1 :])
         if step % stride == 0 and length * stride % (step * size) == 0:
             found.append(Place(axis, length * stride // (step * size), step // stride))
-    # Only a batch of one can fit in several places. An axis of its own comes first, and the same axis as
-    # before.
+    # Only a batch of one fits in several places. Prefer an axis of its own, then the same axis as before.
     return min(found, key=lambda p: (p.width > 1, p.width == 1 and p.axis != place.axis), default=None)
 
 

@@ -37,9 +37,8 @@ class StagingTrace(RecordTrace, Scope):
     def __init__(self) -> None:
         self.nothing = MapTrace(0)
         super().__init__()
-        self.captured: dict[
-            int, tuple[Any, Array, Array]
-        ] = {}  # By identity: the original, its value, our tracer.
+        # By identity: the original, its value, our tracer.
+        self.captured: dict[int, tuple[Any, Array, Array]] = {}
 
     def placeholder(self, like: Array) -> Tracer:
         return self.new(MappedTracer(self.nothing, library(like).zeros((0, *like.shape), like.dtype)))

@@ -266,8 +266,7 @@ class _Scan(NamedTuple):
 def scan(
     f: Callable[[Tree, Tree], tuple[Tree, Tree]], init: Tree, xs: Tree, length: int | None = None
 ) -> Tree:
-    """Loop over the first axis of `xs` with `carry, y = f(carry, x)`; gives the last carry and the stacked
-    `y`s.
+    """Run `carry, y = f(carry, x)` over the first axis of `xs`; gives the last carry and the `y`s, stacked.
 
     `xs` is a tree of arrays of one length, or `None` with `length=`. The carry keeps its structure and
     shapes.

@@ -29,9 +29,7 @@ Derivatives = Sequence[Derivative | None]
 
 
 class Rule:
-    """The derivative of one call. `ys` and `args` are its results and operands, as the asking transform has
-    them.
-    """
+    """The derivative of one call. `ys` and `args` are its results and operands, as the asker sees them."""
 
     name: str
 
@@ -138,8 +136,7 @@ class _Mapped(Rule):
 
     @contextmanager
     def _reopened(self) -> Iterator[tuple[MapTrace, Callable[..., list[Any]]]]:
-        # What the rule closes over belongs to the first vmap, which may be long over. A new one takes its
-        # place.
+        # What the rule closes over belongs to a vmap that may be long over. A new one takes its place.
         with MapTrace(self.trace.size) as trace, closed_for_now([self.trace]), self.trace.succeeded_by(trace):
 
             def hide(x: Any) -> Any:

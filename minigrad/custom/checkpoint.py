@@ -33,9 +33,8 @@ class _FirstRun(Trace, Scope):
 
     def __init__(self) -> None:
         super().__init__()
-        self.used: dict[
-            int, tuple[Any, Array, Array]
-        ] = {}  # By identity: the original, its value, our tracer.
+        # By identity: the original, its value, our tracer.
+        self.used: dict[int, tuple[Any, Array, Array]] = {}
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
         y = op(*[x.value if self.owns(x) else x for x in args], **params)
@@ -68,9 +67,7 @@ class _Substitute(Scope):
 
 
 class _Recompute(Rule):
-    """The operands are all the tracked values that the function used: arguments, closures and Variables
-    alike.
-    """
+    """The operands are all the tracked values that the function used, however it reached them."""
 
     def __init__(self, name: str, run: Callable[[], Flat], originals: list[Any]) -> None:
         self.name, self.run, self.originals = name, run, originals
@@ -79,9 +76,8 @@ class _Recompute(Rule):
         with _Substitute(self.originals, args).opened():
             return self.run().arrays
 
-    def _of_floats(self, args: Arrays) -> tuple[Callable[[Arrays], Arrays], Flat]:
-        count = len(self.originals)
-        return self.again, flat(list(args[:count]), "the arguments")
+    def _of_operands(self, args: Arrays) -> tuple[Callable[[Arrays], Arrays], Flat]:
+        return self.again, flat(list(args[: len(self.originals)]), "the arguments")
 
     def _check(self, outputs: Flat, ys: Arrays) -> None:
         if len(outputs.arrays) != len(ys) or not all(map(same_values, outputs.arrays, ys)):
@@ -92,12 +88,12 @@ class _Recompute(Rule):
             )
 
     def pull(self, upstreams: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
-        run = Reverse(*self._of_floats(args))
+        run = Reverse(*self._of_operands(args))
         self._check(run.outputs, ys)
         return [*run.pull(upstreams, last_time=True, masks=True), *[None] * (len(args) - len(self.originals))]
 
     def push(self, tangents: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
-        outputs, found = forward(*self._of_floats(args), tangents[: len(self.originals)], masks=True)
+        outputs, found = forward(*self._of_operands(args), tangents[: len(self.originals)], masks=True)
         self._check(outputs, ys)
         return found
 
@@ -130,10 +126,8 @@ def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
         with _FirstRun() as first, first.opened():
             outputs = run()
         ys = [settle(y) for y in outputs.arrays]
-        originals, values = (
-            [entry[0] for entry in first.used.values()],
-            [entry[1] for entry in first.used.values()],
-        )
+        originals = [original for original, _, _ in first.used.values()]
+        values = [value for _, value, _ in first.used.values()]
         first.used.clear()  # Its tracers point back at it, and a cycle would keep their arrays alive.
         if is_recorded(*ys, *values):
             return f(*args, **keywords)

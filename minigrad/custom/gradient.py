@@ -167,8 +167,7 @@ class _CustomRule(Rule):
         rule, structure, count = self.run.rule, self.run.outputs.structure, len(self.call.operands)
         keywords = self._keywords(structure.build(map(snapshot, ys)))
         upstream = structure.build(upstreams)
-        # The closure's values still wear every trace of the call. Those that the asker has shed must come
-        # off.
+        # The closure's values still wear every trace of the call. Take off those that the asker has shed.
         remaining = layers(*args, *ys)
         with (
             closed_for_now([trace for trace in self.traces if trace not in remaining]),
@@ -251,8 +250,8 @@ class custom_gradient:
     that argument's shape, or `None` for zero. Keyword arguments are constants. The rule may also accept:
 
     - `output=`: the result, which is differentiated by the rule itself. That is implicit differentiation.
-    - `variables=`: the Variables that the body reads. It then returns `(argument_grads, {variable:
-      gradient})`.
+    - `variables=`: the Variables that the body reads.
+      The rule then returns `(argument_grads, {variable: gradient})`.
 
     The rule is differentiated like any other code, through the upstream and through what the body computed.
     `vmap` follows from it, and so does forward mode if it is linear in the upstream. A body that reads any

@@ -62,8 +62,7 @@ def hides_a_term(run: Callable[..., Any], operands: Arrays, rule: Callable[..., 
                 for part, keys in samples[0].items()
             )
     except (MinigradError, ArithmeticError, ValueError, RuntimeError):
-        # The body does not run nearby, so nothing can be measured. Only a traced one keeps the benefit of the
-        # doubt.
+        # The body does not run nearby. Only a traced one keeps the benefit of the doubt.
         return not traced
 
 

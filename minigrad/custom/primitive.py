@@ -38,9 +38,7 @@ class UserPrimitive:
         self._jvp: Callable[..., Any] | None = None
 
     def defvjp(self, rule: F) -> F:
-        """Declare `rule(upstream, y, *args)`, which returns a gradient, or a tuple with one for each
-        argument.
-        """
+        """Declare `rule(upstream, y, *args)`, which returns a gradient, or a tuple for several arguments."""
         self._vjp = rule
         return rule
 
@@ -137,8 +135,7 @@ class _DeclaredRule(Rule):
 def primitive(
     f: Callable[..., Tree] | None = None, *, elementwise: bool = False, batched: bool = False
 ) -> Any:
-    """Decorates opaque code, such as a call into SciPy or C, that always sees plain arrays and may return a
-    tuple.
+    """Decorates opaque code, such as a call into SciPy. It always sees plain arrays, and may return a tuple.
 
     Declare its derivative with one of these. Either serves both modes and, if it is written with traceable
     operations and other primitives, every order. Keyword arguments are constants, and reach the rule too.

@@ -136,9 +136,8 @@ def contracted(term: Term, sizes: Sizes, watched: Sequence[Expr] = ()) -> tuple[
             if below != 1:  # A slice with a step reaches only every so-manyth entry.
                 body *= Iverson(sp.Eq(sp.Mod(above, below, evaluate=False), 0, evaluate=False))
             first, last = limits.pop(i)
-            if (
-                last in limits and limits[last][0] == 0
-            ):  # In a running total, the later entries hold this one.
+            if last in limits and limits[last][0] == 0:
+                # In a running total, the later entries hold this one.
                 limits[last] = (value, limits[last][1])
             elif _may_be_negative(last - value, sizes):
                 body *= Iverson(_at_most(solved[i], last))

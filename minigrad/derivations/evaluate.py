@@ -91,9 +91,8 @@ class Evaluator:
     def _product(self, factors: tuple[Expr, ...], at: dict[Expr, np.ndarray]) -> Numbers:
         plain, present = _WIDE(1), np.True_
         simple = list(filter(_is_plain, factors))
-        if len(simple) < len(
-            factors
-        ):  # Then exp(x) / (1 + exp(x)) stays whole, since its parts may overflow.
+        if len(simple) < len(factors):
+            # Then exp(x) / (1 + exp(x)) stays whole, since its parts may overflow.
             simple = [factor for factor in simple if not isinstance(factor, sp.exp)]
         for factor in simple:
             number = self._plain(factor, at)

@@ -19,9 +19,8 @@ _LOW_BRACKETS = re.compile(r"\\left\(((?:(?!\\left|\\right|\\frac|\\sum|\\prod).
 def _polished(latex: str) -> str:
     for plain, safe in _TAKEN_BY_MARKDOWN.items():
         latex = latex.replace(plain, safe)
-    while _LOW_BRACKETS.search(
-        latex
-    ):  # Brackets that can grow are set loosely, so only tall things get them.
+    while _LOW_BRACKETS.search(latex):
+        # Brackets that can grow are set loosely, so only tall things get them.
         latex = _LOW_BRACKETS.sub(r"(\1)", latex)
     return r"\displaystyle " * bool(re.search(r"\\frac|\\sum_|\\prod_", latex)) + latex.strip()
 

@@ -182,9 +182,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, Array, Array, Array
     rcond = float(finfo(FLOAT64).eps) if rcond < 0 else rcond
     inverse, s = decompose.pinv(a, rcond=rcond), decompose.svdvals(a)
     x = matmul(inverse, b)
-    x = x + matmul(
-        inverse, b - matmul(a, x)
-    )  # This adds 0, and wins back what forming the inverse rounded off.
+    # This adds 0, and wins back what forming the inverse rounded off.
+    x = x + matmul(inverse, b - matmul(a, x))
     rank = cast(reduce_sum(s > rcond * s[0], axis=(0,), keepdims=False), INT32)
     # NumPy gives no residuals without full rank. Where we may not look at the rank, the shapes decide.
     if len(a) <= a.shape[1] or surely_none(rank == a.shape[1]):

@@ -40,9 +40,8 @@ def _power_norm(x: Array, p: float, axis: Axes) -> Array:
     zero = unit == 0
     unit = where(zero | ~isfinite(unit), 1, unit)
     scaled = where(zero, 1, x / unit)
-    powers = (
-        scaled if p % 2 == 0 else absolute(scaled)
-    ) ** p  # An even power is smooth: abs would add a kink.
+    # An even power is smooth: abs would add a kink.
+    powers = (scaled if p % 2 == 0 else absolute(scaled)) ** p
     return where(zero, 0, unit * reductions.sum(powers, axis, keepdims=True) ** (1 / p))
 
 

@@ -158,8 +158,7 @@ class GradientTape:
         return tree_map(lambda leaf: leaf if isinstance(leaf, Variable) else _watched(trace, leaf), x)
 
     def gradient(self, target: Tree, sources: Tree, upstream: Tree = None) -> Tree:
-        """The gradient of `target` by each of `sources`, a tree of Variables and of values that this tape
-        tracks.
+        """The gradient of `target` by each of `sources`: a tree of Variables and of tracked values.
 
         A target that is not a scalar needs an `upstream` of its own shape, or it raises `SilentSumError`.
         A source that the target does not depend on gets zeros.

@@ -15,9 +15,7 @@ from minigrad.ops import elementwise as ops
 
 
 class _Reader(Trace):
-    """A Variable poses as the tracer of a closed trace. So each use asks what it stands for: that is the
-    read.
-    """
+    """A Variable poses as the tracer of a closed trace, so each use asks for its value: that is the read."""
 
     def __init__(self) -> None:
         self.level, self.closed = math.inf, True
@@ -34,8 +32,7 @@ def _update(op: Callable[[Array, Array], Array]) -> Callable[["Variable", Any], 
 
 
 class Variable(TracedArray):
-    """A named array that can be changed, and used wherever an array can. Every open `GradientTape` watches
-    it.
+    """A named array that can be assigned to, and used wherever an array can. Open tapes watch it.
 
     `w.value` reads it; `w.assign(x)`, `w -= x` and the like change it, and keep its shape and dtype. Integers
     become floats. Variables hash by identity, and `==` between two of them asks whether they are the same
