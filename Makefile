@@ -5,11 +5,12 @@ BIN := $(VENV)/bin
 # The tests already use every core, and a second BLAS thread in each only gets in the way.
 test docs: export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: help lab test lint format docs serve bench clean
+.PHONY: help lab test test-oldest lint format docs serve bench clean
 
 help:
 	@echo "make lab     open the lessons in JupyterLab"
 	@echo "make test    run the tests on NumPy, then on the stand-in for CuPy"
+	@echo "make test-oldest  the same on the oldest NumPy, SymPy and SciPy that are declared"
 	@echo "make lint    ruff, mypy and import-linter"
 	@echo "make format  format the code and clear the notebooks' outputs"
 	@echo "make docs    build the site into site/"
@@ -22,7 +23,7 @@ $(BIN)/python:
 
 # One marker file for each extra, so that a target installs only what it needs, and only once.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]" $(PINS)
 	@touch $@
 
 lab: $(VENV)/.has-lab
@@ -31,6 +32,10 @@ lab: $(VENV)/.has-lab
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n auto --device=numpy $(ARGS)
 	$(BIN)/python -m pytest -q -n auto --device=standin $(ARGS)
+
+# In an environment of its own. tests/test_packaging.py holds these versions to those of pyproject.toml.
+test-oldest:
+	$(MAKE) test VENV=.cache/oldest PINS="numpy==2.0 sympy==1.13 scipy==1.13"
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
