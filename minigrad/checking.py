@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.backends import PYTHON_NUMBERS, Array, backend_of
+from minigrad.backends.metadata import quietly
 from minigrad.core.tracer import concrete, snapshot
 from minigrad.core.tree import Tree, flatten
 from minigrad.derivatives import jvp, vjp
@@ -307,7 +308,7 @@ class _Line:
     def compare(self, mode: str) -> _Mismatch | None:
         """The worst disagreement that is left when finite differences have done their best."""
         subject = self.subject
-        with np.errstate(all="ignore"):
+        with quietly():
             for estimate in self.estimates():
                 largest = np.abs(estimate.slope).max(initial=0, where=estimate.resolved)
                 sizes = np.maximum(np.abs(estimate.slope), 1e-2 * largest)

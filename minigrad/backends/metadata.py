@@ -1,10 +1,12 @@
 """Shapes, dtypes and function names. Every backend describes its arrays in NumPy's terms."""
 
 import sys
+from contextvars import Context
 from typing import Any
 
 import numpy as np
 
+from minigrad.blocks import Block, holding
 from minigrad.errors import ArgumentError
 
 Shape = tuple[int, ...]
@@ -33,9 +35,16 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         ) from None
 
 
-def quietly() -> Any:
+# NumPy keeps its handling of errors in a context variable. `np.errstate` may leave that set if Ctrl-C lands
+# at the wrong moment, so we let it show us the variable and the value, and do the setting ourselves.
+_quiet = Context()
+_quiet.run(np.errstate(all="ignore").__enter__)
+((_ERROR_HANDLING, _IGNORE_ALL),) = _quiet.items()
+
+
+def quietly() -> Block:
     """A context without floating-point warnings, for rules: they also run on entries nobody selected."""
-    return np.errstate(all="ignore")
+    return holding(_ERROR_HANDLING, _IGNORE_ALL)
 
 
 def public_name(function: Any) -> str:

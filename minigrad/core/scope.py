@@ -6,9 +6,9 @@ use one to find out what a function reads, and to run it again on other values.
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
+
+from minigrad.blocks import Block, Temporarily
 
 capturing: list["Scope"] = []
 """The open scopes, of any thread, that swap traced values. While it is empty, dispatch has nothing to ask."""
@@ -24,6 +24,8 @@ _open = _Open()
 class Scope:
     swaps_tracers = False
     """If false, the scope is asked about Variables only."""
+    compiles = False
+    """True while `jit` or `save` records a function, whose Python will not run again."""
 
     def swap(self, original: Any, value: Any) -> Any:
         """What to use for `original`, given that the scopes around this one would use `value`."""
@@ -39,13 +41,8 @@ class Scope:
         if self in capturing:
             capturing.remove(self)
 
-    @contextmanager
-    def opened(self) -> Iterator[None]:
-        try:
-            self.open()
-            yield
-        finally:
-            self.close()
+    def opened(self) -> Block:
+        return Temporarily(self.open, self.close)
 
 
 def open_scopes() -> tuple[Scope, ...]:
@@ -53,13 +50,31 @@ def open_scopes() -> tuple[Scope, ...]:
     return _open.scopes
 
 
+def compiling() -> bool:
+    return any(scope.compiles for scope in _open.scopes)
+
+
+@contextmanager
+def without_scopes() -> Iterator[None]:
+    scopes = _open.scopes
+    try:
+        _open.scopes = ()
+        yield
+    finally:
+        _open.scopes = scopes
+
+
 def swapped(original: Any, value: Any, is_variable: bool = False) -> Any:
     """What the open scopes, from the outermost inwards, make of `original`, whose own value is `value`."""
-    scopes, _open.scopes = _open.scopes, ()  # A scope's own work is not swapped.
+    if not (scopes := _open.scopes):
+        return value
     try:
+        _open.scopes = ()  # A scope's own work is not swapped.
         for scope in scopes:
             if is_variable or scope.swaps_tracers:
                 value = scope.swap(original, value)
-        return value
-    finally:
+        _open.scopes = scopes  # Not in a `finally`, which Ctrl-C could cut short.
+    except BaseException:
         _open.scopes = scopes
+        raise
+    return value

@@ -3,6 +3,7 @@
 import numpy as np
 import sympy as sp
 
+from minigrad.backends.metadata import quietly
 from minigrad.derivations import calculus
 from minigrad.derivations.evaluate import Evaluator, Numbers, cost
 from minigrad.derivations.models import Model, model_of
@@ -89,5 +90,5 @@ class IndexWorking(Working):
     def local_value(self, link: Link) -> float | None:
         if link.over or isinstance(link.x, sp.Indexed) or isinstance(link.y, sp.Indexed):
             return None
-        with np.errstate(all="ignore"):
+        with quietly():
             return float(self._evaluator({})(link.local, {}).value)

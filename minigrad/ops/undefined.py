@@ -4,12 +4,12 @@ A rule cannot simply raise there, since the caller may want only the other resul
 tangents. Selections wipe what nobody uses, and a NaN that survives them becomes an error that says why.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from contextvars import ContextVar
 from math import nan
 
 from minigrad.backends import Array, Backend
+from minigrad.blocks import Block, holding
 from minigrad.core.primitive import General
 from minigrad.core.tracer import peek, surely_none
 from minigrad.errors import UndefinedDerivativeError
@@ -48,15 +48,9 @@ def _watch_vjp(g: Array, y: Array, d: Array, mask: Array, axis: Axes, why: str, 
 watch: General = General("watch_undefined", jvp=_watch_jvp, vjp=_watch_vjp, define=_watch)
 
 
-@contextmanager
-def collecting_reasons() -> Iterator[list[str]]:
+def collecting_reasons(reasons: list[str]) -> Block:
     """Forward mode learns what was used only at the end. Until then, this list keeps the reasons."""
-    reasons: list[str] = []
-    token = _reasons.set(reasons)
-    try:
-        yield reasons
-    finally:
-        _reasons.reset(token)
+    return holding(_reasons, reasons)
 
 
 def any_undefined() -> bool:

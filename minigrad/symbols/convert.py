@@ -9,6 +9,7 @@ from minigrad.backends import symbol_reader
 from minigrad.backends.metadata import BOOL, FLOAT64
 from minigrad.backends.symbolic.backend import Symbolic, entries_of
 from minigrad.batches.batch import Batch
+from minigrad.blocks import holding
 from minigrad.core.tracer import Tracer, is_differentiated, settle
 from minigrad.core.tree import Tree, tree_map
 from minigrad.derivations.definitions import ELEMENTWISE
@@ -21,11 +22,8 @@ SYMPY = Symbolic(SymbolicArray, ELEMENTWISE)
 
 def call_on_symbols(f: Function, args: tuple[Tree, ...], keywords: dict[str, Any]) -> Tree:
     args, keywords = tree_map(_argument, (args, keywords))
-    token = symbol_reader.set(_read)  # For the symbols that `f` closes over.
-    try:
+    with holding(symbol_reader, _read):  # For the symbols that `f` closes over.
         return tree_map(_result, f(*args, **keywords))
-    finally:
-        symbol_reader.reset(token)
 
 
 def _read(value: Any) -> Any:

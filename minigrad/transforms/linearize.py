@@ -36,7 +36,7 @@ class Reverse:
             result, aux = split_aux(f(inputs.structure.build(tracers)), has_aux)
             outputs = flat(result, "the result")
             self.aux = unwrapped(trace, aux)
-        self._trace = trace
+        self._trace = trace.detached()
         self._inputs = range(len(tracers))
         self._nodes = [y.node if trace.owns(y) else None for y in outputs.arrays]
         values = [y.value if trace.owns(y) else y for y in outputs.arrays]
@@ -55,7 +55,8 @@ def forward(
     f: Function, inputs: Flat, tangents: Sequence[Derivative | None], masks: bool = False
 ) -> tuple[Flat, list[Array | None]]:
     """One run of `f` in forward mode: its outputs and their tangents, `Selected` too with `masks`."""
-    with ForwardTrace() as trace, collecting_reasons() as reasons:
+    reasons: list[str] = []
+    with ForwardTrace() as trace, collecting_reasons(reasons):
         tracers = [
             x if tangent is None else standing_for(leaf, trace.new(snapshot(x), tangent))
             for leaf, x, tangent in zip(inputs.leaves, inputs.arrays, tangents, strict=True)

@@ -1,12 +1,13 @@
 """`debug_nans`: stop at the operation that makes the first NaN."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any
 
 from minigrad.backends import Array, backend_of
+from minigrad.blocks import Block, Temporarily
 from minigrad.core.primitive import Elementwise, General, Primitive
 from minigrad.core.sparse import Piece, Selected
 from minigrad.core.tracer import Tracer, innermost
@@ -16,12 +17,11 @@ from minigrad.ops.undefined import any_undefined
 from minigrad.source import Line, user_line
 from minigrad.transforms.selection import dense
 
-watchers: list[int] = []
-"""The threads that are inside `debug_nans`. While it is empty, the check costs the transforms one `if`."""
+watchers: dict[object, int] = {}
+"""The thread of each open `debug_nans` block. While it is empty, the check costs the transforms one `if`."""
 
 
-@contextmanager
-def debug_nans() -> Iterator[None]:
+def debug_nans() -> AbstractContextManager[object, None]:
     """Inside this block, a function being differentiated or mapped raises at the first NaN that it makes.
 
     The error names the operation and your line, and says whether the value or the derivative went wrong.
@@ -34,11 +34,8 @@ def debug_nans() -> Iterator[None]:
     Traceback (most recent call last):
     minigrad.errors.NaNError: The derivative of `sqrt` made a NaN in the backward pass...
     """
-    watchers.append(threading.get_ident())
-    try:
-        yield
-    finally:
-        watchers.remove(threading.get_ident())
+    key = object()
+    return Temporarily(lambda: watchers.update({key: threading.get_ident()}), lambda: watchers.pop(key, None))
 
 
 class _Now(threading.local):
@@ -50,18 +47,14 @@ class _Now(threading.local):
 _now = _Now()
 
 
-@contextmanager
-def _running_rule(name: str, line: Line) -> Iterator[None]:
+def _running_rule(name: str, line: Line) -> Block:
     """A rule may make NaNs in entries that it then drops. So only its result is judged, not its steps."""
-    before, _now.rule, _now.last_line = _now.rule, (name, line), line
-    try:
-        yield
-    finally:
-        _now.rule = before
+    before, _now.last_line = _now.rule, line
+    return Temporarily(lambda: setattr(_now, "rule", (name, line)), lambda: setattr(_now, "rule", before))
 
 
 def _is_watching() -> bool:
-    return threading.get_ident() in watchers
+    return threading.get_ident() in list(watchers.values())
 
 
 def _numbers(values: Any) -> list[Array]:

@@ -70,6 +70,16 @@ class ReverseTrace(Trace):
         whole = [_position(self.nodes, node, n)]
         return tuple(self.new(x, _into_slot(n), whole) if x.dtype.kind == "f" else x for n, x in enumerate(y))
 
+    def detached(self) -> "ReverseTrace":
+        """Move the finished record to a trace without tracers, so that it goes when its holder does.
+
+        Otherwise a loss that was kept for plotting would keep its whole record, and a rule that holds a
+        tracer would close a reference cycle.
+        """
+        record = ReverseTrace()
+        record.nodes, self.nodes = self.nodes, []
+        return record
+
     def backward(
         self,
         seeds: Iterable[tuple[int, Derivative]],

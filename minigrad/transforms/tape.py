@@ -1,9 +1,10 @@
 """`mg.GradientTape`: reverse mode over a block of code, in place of a function."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from minigrad.backends import Array
+from minigrad.blocks import Block
 from minigrad.core.primitive import Primitive
 from minigrad.core.scope import Scope, open_scopes
 from minigrad.core.tracer import Trace, Tracer, settle, snapshot
@@ -18,13 +19,16 @@ from minigrad.transforms.selection import Derivative
 from minigrad.transforms.variable import Variable
 from minigrad.transforms.vmap import MapTrace
 
+_Reads = dict[Variable, list[tuple[Array, int]]]
+"""For each value that a Variable had when it was read: that value, and its node."""
+
 
 class _TapeTrace(ReverseTrace, Scope):
     def __init__(self, persistent: bool) -> None:
         super().__init__()
         self.persistent = persistent
         self.orders = 2 if persistent else 1
-        self.reads: dict[Variable, list[tuple[Array, int]]] = {}  # For each value it had: that, and its node.
+        self.reads: _Reads = {}
 
     def swap(self, original: Variable, value: Array) -> Array:
         if self.closed:
@@ -35,7 +39,6 @@ class _TapeTrace(ReverseTrace, Scope):
         return ReverseTracer(self, value, reads[-1][1])
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
-        node = len(self.nodes)
         y = super().process(op, args, params)
         if self.persistent and op.differentiable:
             # Give the rule our own tracers to read, and not the values beneath. Then a backward pass inside
@@ -43,21 +46,21 @@ class _TapeTrace(ReverseTrace, Scope):
             wanted = [n for n, x in enumerate(args) if self.owns(x)]
             operands = [x._twin() if n in wanted else x for n, x in enumerate(args)]
             results = tuple(map(snapshot, y)) if op.multiple else y._twin()
-            _, parents, shape, dtype = self.nodes[node]
-            self.nodes[node] = (
-                PULLBACKS[type(op)](op, wanted, results, operands, params),
-                parents,
-                shape,
-                dtype,
-            )
+            # Several results share one node, which is the parent of each one's own.
+            nodes = {self.nodes[x.node][1][0] for x in y if self.owns(x)} if op.multiple else {y.node}
+            for n in nodes:
+                pullback = PULLBACKS[type(op)](op, wanted, results, operands, params)
+                self.nodes[n] = (pullback, *self.nodes[n][1:])
         return y
 
 
 class _Walk:
     """One question to a tape: the derivatives of some targets by some sources."""
 
-    def __init__(self, trace: _TapeTrace, target: Tree, sources: Tree) -> None:
-        self.trace = trace
+    def __init__(
+        self, trace: _TapeTrace, record: ReverseTrace, reads: _Reads, target: Tree, sources: Tree
+    ) -> None:
+        self.trace, self.record, self.reads = trace, record, reads
         leaves, structure = flatten(target)
         self.targets = [self._find_target(leaf) for leaf in leaves]
         self.outputs = Flat([y.value for y in self.targets], structure, leaves)
@@ -74,8 +77,8 @@ class _Walk:
         return (x if isinstance(x, ReverseTracer) else None), above
 
     def _find_target(self, leaf: Any) -> ReverseTracer:
-        if isinstance(leaf, Variable) and leaf in self.trace.reads:
-            return ReverseTracer(self.trace, *self.trace.reads[leaf][-1])
+        if isinstance(leaf, Variable) and leaf in self.reads:
+            return ReverseTracer(self.trace, *self.reads[leaf][-1])
         y, above = self._layer(leaf)
         if y is None:
             raise ArgumentError(
@@ -92,7 +95,7 @@ class _Walk:
 
     def _find_source(self, source: Any, name: str) -> list[int]:
         if isinstance(source, Variable):
-            return [node for _, node in self.trace.reads.get(source, ())]
+            return [node for _, node in self.reads.get(source, ())]
         x, _ = self._layer(source)
         if x is None:
             raise ArgumentError(
@@ -103,7 +106,7 @@ class _Walk:
 
     def pull(self, upstreams: Sequence[Derivative | None], last_time: bool = False) -> list[Array | None]:
         seeds = [(y.node, upstream) for y, upstream in zip(self.targets, upstreams) if upstream is not None]
-        found = iter(self.trace.backward(seeds, [node for nodes in self.nodes for node in nodes], last_time))
+        found = iter(self.record.backward(seeds, [node for nodes in self.nodes for node in nodes], last_time))
         results = []
         for source, nodes in zip(self.sources, self.nodes):
             reached = [d for d in [next(found) for _ in nodes] if d is not None]
@@ -117,7 +120,7 @@ class _Walk:
         return results
 
 
-class GradientTape:
+class GradientTape(Block):
     """Records the operations in a `with` block, to give gradients afterwards.
 
     It watches every `Variable` that the block reads, and every value passed to `watch`. Tapes nest with each
@@ -136,19 +139,23 @@ class GradientTape:
     def __init__(self, persistent: bool = False) -> None:
         self._persistent = persistent
         self._trace: _TapeTrace | None = None
+        self._record = ReverseTrace()
+        self._reads: _Reads = {}
         self._spent = False
 
-    def __enter__(self) -> Self:
+    def _begin(self) -> None:
         if self._trace is not None:
             raise ArgumentError("A tape records one `with` block. Make a new mg.GradientTape for another.")
-        self._trace = _TapeTrace(self._persistent)
-        self._trace.open()
-        return self
+        trace = _TapeTrace(self._persistent)
+        # The record is the tape's, and goes when the tape does. See `ReverseTrace.detached`.
+        self._record.nodes, self._reads, self._trace = trace.nodes, trace.reads, trace
+        trace.open()
 
-    def __exit__(self, *error: Any) -> None:
-        assert self._trace is not None
-        self._trace.close()
-        self._trace.__exit__(*error)
+    def _finish(self, *error: Any) -> None:
+        if trace := self._trace:
+            trace.close()
+            trace.closed, trace.nodes, trace.reads = True, [], {}
+            trace.__exit__(*error)
 
     def watch(self, x: Tree) -> Tree:
         """The value to use in place of `x`, which may be a tree, so that it can be a source."""
@@ -200,7 +207,7 @@ class GradientTape:
                 "This tape has answered once, and has let go of its record. Ask for all sources in one call, "
                 "or use mg.GradientTape(persistent=True)."
             )
-        return _Walk(self._trace, target, sources)
+        return _Walk(self._trace, self._record, self._reads, target, sources)
 
     def _spend(self) -> bool:
         assert self._trace is not None

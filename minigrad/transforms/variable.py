@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self
 
 from minigrad.backends import HOST, Array
 from minigrad.backends.metadata import DType, Shape
-from minigrad.core.scope import Scope, swapped
+from minigrad.core.scope import Scope, compiling, swapped
 from minigrad.core.tracer import Trace, Tracer, snapshot
 from minigrad.errors import ArgumentError, LostDerivativeError
 from minigrad.numpy_api.convert import as_array, as_float, beside
@@ -61,9 +61,10 @@ class Variable(TracedArray):
                 "Assign after the tape's block or the transform has ended, or assign mg.stop_gradient(x)."
             )
         # What is stored is never changed, only replaced, so tapes can keep it without a copy.
-        self._stored = snapshot(x)
-        if isinstance(self._stored, HOST.ndarray):
-            self._stored.flags.writeable = False
+        stored = snapshot(x)
+        if isinstance(stored, HOST.ndarray):
+            stored.flags.writeable = False
+        self._stored = stored
 
     @property
     def _label(self) -> str:
@@ -84,6 +85,11 @@ class Variable(TracedArray):
 
     def assign(self, value: Any) -> Self:
         """Replace the value with a copy of `value`, which must have the same shape."""
+        if compiling():
+            raise LostDerivativeError(
+                f"Under jit or save, {self._label} cannot be assigned: it would happen once, while the "
+                "function is recorded, and never again. Return the new value, and assign it outside."
+            )
         x = as_array(value)
         if x.shape != self.shape:
             raise ArgumentError(

@@ -5,12 +5,12 @@ A tracer here hides the leading axis of its value. Each operation puts that axis
 
 import operator
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 from minigrad.backends import PYTHON_NUMBERS, Array
 from minigrad.backends.metadata import Shape, broadcast_shapes
+from minigrad.blocks import Block, Temporarily
 from minigrad.core.primitive import Elementwise, Primitive
 from minigrad.core.tracer import Trace, Tracer, layers, snapshot
 from minigrad.core.tree import Tree, flatten
@@ -28,7 +28,7 @@ BATCHERS: dict[type, Callable[..., Any]] = {}
 """For the kinds of primitive that hold a function, and so have to map that function."""
 
 
-running_maps: list["MapTrace"] = []
+running_maps: set["MapTrace"] = set()
 """The vmaps under way in any thread. While it is empty, no value can be mapped."""
 
 
@@ -42,32 +42,24 @@ class MappedTracer(TracedArray):
         return self.value.shape[1:]
 
 
-class MapTrace(Trace):
+class MapTrace(Block, Trace):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.size = size
-        self._successors: dict[int, MapTrace] = {}  # By thread.
+        self._successors: dict[int, MapTrace | None] = {}  # By thread.
 
-    def __enter__(self) -> Self:
-        running_maps.append(self)
-        return self
+    def _begin(self) -> None:
+        running_maps.add(self)
 
-    def __exit__(self, *error: Any) -> None:
-        running_maps.remove(self)
-        super().__exit__(*error)
+    def _finish(self, *error: Any) -> None:
+        running_maps.discard(self)
+        Trace.__exit__(self, *error)
 
-    @contextmanager
-    def succeeded_by(self, other: "MapTrace") -> Iterator[None]:
+    def succeeded_by(self, other: "MapTrace") -> Block:
         """Within the block, our escaped tracers count as `other`'s: the same examples, mapped again."""
-        thread = threading.get_ident()
-        before = self._successors.get(thread)
-        try:
-            self._successors[thread] = other
-            yield
-        finally:
-            del self._successors[thread]
-            if before is not None:
-                self._successors[thread] = before
+        thread, successors = threading.get_ident(), self._successors
+        before = {thread: successors.get(thread)}
+        return Temporarily(lambda: successors.update({thread: other}), lambda: successors.update(before))
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
         batched = [self.owns(x) for x in args]
@@ -129,6 +121,11 @@ class MapTrace(Trace):
 def is_mapped(x: Array) -> bool:
     """Whether `x` may differ from example to example."""
     return any(isinstance(trace, MapTrace) for trace in layers(x))
+
+
+def is_unknown(x: Array) -> bool:
+    """Whether `x` stands for more than one value: it is mapped, or is part of a recording for all values."""
+    return any(isinstance(trace, MapTrace) or trace.stages for trace in layers(x))
 
 
 def map_leading(f: Callable[..., Sequence[Array]], *arrays: Array) -> list[Array]:
