@@ -54,14 +54,9 @@ def compiling() -> bool:
     return any(scope.compiles for scope in _open.scopes)
 
 
-@contextmanager
-def without_scopes() -> Iterator[None]:
+def without_scopes() -> Block:
     scopes = _open.scopes
-    try:
-        _open.scopes = ()
-        yield
-    finally:
-        _open.scopes = scopes
+    return Temporarily(lambda: setattr(_open, "scopes", ()), lambda: setattr(_open, "scopes", scopes))
 
 
 def swapped(original: Any, value: Any, is_variable: bool = False) -> Any:

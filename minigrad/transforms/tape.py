@@ -49,8 +49,9 @@ class _TapeTrace(ReverseTrace, Scope):
             # Several results share one node, which is the parent of each one's own.
             nodes = {self.nodes[x.node][1][0] for x in y if self.owns(x)} if op.multiple else {y.node}
             for n in nodes:
+                _, parents, shape, dtype = self.nodes[n]
                 pullback = PULLBACKS[type(op)](op, wanted, results, operands, params)
-                self.nodes[n] = (pullback, *self.nodes[n][1:])
+                self.nodes[n] = (pullback, parents, shape, dtype)
         return y
 
 
