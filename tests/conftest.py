@@ -47,6 +47,14 @@ def device(pytestconfig):
     return pytestconfig.stash[DEVICE]
 
 
+@pytest.fixture(scope="session")
+def gpu(device):
+    """The device, for a test that means nothing on the host."""
+    if device.name == "numpy":
+        pytest.skip("needs --device=standin or --device=cupy")
+    return device
+
+
 @pytest.fixture
 def rng():
     """A fresh generator for each test, so that its numbers do not depend on which tests ran before."""

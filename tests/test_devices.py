@@ -11,13 +11,6 @@ import minigrad as mg
 X = np.array([0.5, -1.0, 2.0])
 
 
-@pytest.fixture
-def gpu(device):
-    if device.name == "numpy":
-        pytest.skip("needs --device=standin or --device=cupy")
-    return device
-
-
 def test_to_device_moves_arrays_and_nothing_else(gpu):
     tree = {"x": X.astype(np.float32), "rest": (1.5, None, "text")}
     moved = mg.to_device(tree, "cuda")

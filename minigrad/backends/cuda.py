@@ -13,6 +13,20 @@ _TAKE_HOST_INDICES = {"gather": 1, "scatter_add": 1, "last_write": 0}
 """For each primitive that indexes, the position where its index arrays begin."""
 
 
+def host_number(value: Any, user: str) -> Any:
+    """The one number in a host value. Even reshaped or broadcast, it can travel as a kernel's argument."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if not value.size:
+        return value.dtype.type(0)
+    if all(size == 1 or not stride for size, stride in zip(value.shape, value.strides)):
+        return value.flat[0]
+    raise DeviceError(
+        f"{user} got a CuPy array together with a NumPy array of shape {value.shape}. "
+        'minigrad never copies data between host and device by itself: use mg.to_device(x, "cuda").'
+    )
+
+
 class _CheckedLinalg:
     """`cupy.linalg`, made to raise where NumPy does. Left alone, it returns garbage for a singular matrix."""
 
@@ -58,15 +72,7 @@ class Cuda(Backend):
     def _admit(self, name: str, value: Any) -> Any:
         if not isinstance(value, np.ndarray):
             return value
-        # A scalar that was reshaped or broadcast into an array still travels as a kernel's argument.
-        if not value.size:
-            return self.library.zeros(value.shape, value.dtype)
-        if all(size == 1 or not stride for size, stride in zip(value.shape, value.strides)):
-            return self.library.full(value.shape, value.flat[0], value.dtype)
-        raise DeviceError(
-            f"`{name}` got a CuPy array together with a NumPy array of shape {value.shape}. "
-            'minigrad never copies data between host and device by itself: use mg.to_device(x, "cuda").'
-        )
+        return self.library.full(value.shape, host_number(value, f"`{name}`"), value.dtype)
 
     def where(self, condition: Any, a: Any, b: Any) -> Any:
         if not isinstance(condition, self.library.ndarray):  # Such as a comparison of two Python numbers.

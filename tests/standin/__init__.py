@@ -6,18 +6,20 @@ It refuses what CuPy refuses, stays silent where CuPy does, and counts what woul
         step(params, batch)
     assert counts.syncs == 0, counts.causes
 
-It offers a subset of CuPy's names, with CuPy's keywords. It has no streams, graphs or kernels.
+It offers a subset of CuPy's names, with CuPy's keywords. It has no streams or graphs.
+A `RawKernel` runs its own source, compiled for the host.
 """
 
 import sys
 
-from . import constants, functions, linalg, random, special, ufuncs
+from . import constants, functions, kernels, linalg, random, special, ufuncs
 from .counts import counting
 from .modules import MODULES, cupy, cupyx
 
 __all__ = ["MODULES", "counting", "cupy", "cupyx", "install"]
 
 vars(cupy).update(constants.CUPY | ufuncs.CUPY | functions.CUPY)
+vars(cupy).update(RawKernel=kernels.RawKernel)
 vars(cupy.cuda).update(is_available=lambda: True)
 vars(cupy.cuda.runtime).update(getDeviceCount=lambda: 1)
 vars(cupy.linalg).update(linalg.CUPY_LINALG)

@@ -12,6 +12,8 @@ class Counts:
     index_uploads: int = 0
     syncs: int = 0
     causes: list = field(default_factory=list)
+    # The source of each RawKernel that was launched. A launch stalls nothing, so it is no cause.
+    kernels: list = field(default_factory=list)
 
 
 _open = []
@@ -33,3 +35,8 @@ def record(cause, *counters):
         counts.causes.append(cause)
         for counter in counters:
             setattr(counts, counter, getattr(counts, counter) + 1)
+
+
+def record_launch(source):
+    for counts in _open:
+        counts.kernels.append(source)
