@@ -70,8 +70,20 @@ class ExpiredValueError(MinigradError, ValueError):
     """A traced value that no longer stands for anything: it escaped `vmap`, or `+=` replaced it."""
 
 
+class NeedsValuesError(MinigradError, TypeError):
+    """A function cannot be recorded for all values, though it can be run. `jit` then runs it as it is."""
+
+
+class FileError(MinigradError, ValueError):
+    """`load` was given a file that it cannot read, or `save` a function that it cannot write."""
+
+
 class DeviceError(MinigradError, TypeError, ValueError):
     """Host and device data were mixed, or there is no device."""
+
+
+class TooLargeError(MinigradError, MemoryError):
+    """The result that was asked for cannot fit into memory."""
 
 
 class NaNError(MinigradError, FloatingPointError, ValueError):

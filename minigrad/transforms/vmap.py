@@ -5,7 +5,7 @@ A tracer here hides the leading axis of its value. Each operation puts that axis
 
 import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from minigrad.backends import PYTHON_NUMBERS, Array
@@ -62,16 +62,20 @@ class MapTrace(Block, Trace):
         return Temporarily(lambda: successors.update({thread: other}), lambda: successors.update(before))
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
-        batched = [self.owns(x) for x in args]
-        values = [x.value if has else x for x, has in zip(args, batched, strict=True)]
+        batched, values = [], []
+        for x in args:
+            batched.append(has := isinstance(x, Tracer) and x.owner is self)
+            values.append(x.value if has else x)
         if type(op) in BATCHERS:
             y = BATCHERS[type(op)](self, op, values, batched, params)
         elif op.batch is not None:
             y = op.batch(values, batched, **params)
+        elif isinstance(op, Elementwise) and len(args) == 1:
+            y = op(*values, **params)
         elif isinstance(op, Elementwise):
             # Broadcasting lines axes up from the right, so ranks are padded to keep the batch axis in front.
-            rank = 1 + max(x.ndim for x in args if type(x) not in PYTHON_NUMBERS)
-            padded = [with_rank(x, rank, at=1) if has else x for x, has in zip(values, batched, strict=True)]
+            rank = 1 + max([len(x.shape) for x in args if type(x) not in PYTHON_NUMBERS])
+            padded = [with_rank(x, rank, at=1) if has else x for x, has in zip(values, batched)]
             try:
                 y = op(*padded, **params)
             except ValueError:  # Report the shapes of one example, which are all that the user sees.
@@ -126,12 +130,6 @@ def is_mapped(x: Array) -> bool:
 def is_unknown(x: Array) -> bool:
     """Whether `x` stands for more than one value: it is mapped, or is part of a recording for all values."""
     return any(isinstance(trace, MapTrace) or trace.stages for trace in layers(x))
-
-
-def map_leading(f: Callable[..., Sequence[Array]], *arrays: Array) -> list[Array]:
-    """`vmap` in its plainest form: axis 0 of each array in, and axis 0 of each result in a list out."""
-    with MapTrace(arrays[0].shape[0]) as trace:
-        return [trace.unwrap(beside(y, arrays[0])) for y in f(*[MappedTracer(trace, x) for x in arrays])]
 
 
 def vmap(
