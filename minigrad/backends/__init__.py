@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends.base import Backend, Expressions
+from minigrad.backends.foreign import from_foreign
 from minigrad.backends.host import HOST
 from minigrad.errors import UnsupportedError
 
@@ -68,23 +69,18 @@ def plain_array(value: Any) -> Array:
         raise UnsupportedError(
             f"Expected numbers, but got {_describe(value)}. Use arrays and numbers, or lists, tuples "
             "and dicts of them; pass anything else in an argument that is not differentiated or mapped."
+            + (" If it does hold numbers, convert it with .astype(float)." if value.ndim else "")
         )
-    return value
+    # NumPy's own results are in the machine's byte order, and would not equal this dtype.
+    return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
 def _convert(value: Any) -> Array:
     if isinstance(value, Expressions):
         return value
-    # np.asarray would take these two, and quietly change what they mean.
-    if isinstance(value, np.matrix):
-        raise UnsupportedError("np.matrix gives * and ** other meanings. Convert it with np.asarray(m).")
-    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
-        raise UnsupportedError(
-            "A masked array would lose its mask. Pass m.filled(0) and m.mask, and select with np.where."
-        )
     if type(value) is int and not -(2**63) <= value < 2**63:
         value = float(value)
-    array = np.asarray(value)
+    array = np.asarray(value) if type(value) in PYTHON_NUMBERS else from_foreign(value)
     return array[()] if array.ndim == 0 and array.dtype.kind in "fiub" else array
 
 

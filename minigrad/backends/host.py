@@ -41,7 +41,7 @@ class Host(Backend):
     def ndtr(self, x: Any) -> Any:
         try:
             return self.special.ndtr(x)
-        except UnsupportedError:  # gelu needs this one, and must work without SciPy.
+        except TypeError:  # gelu needs this one, and must work without SciPy, which also lacks longdouble.
             erfc = np.vectorize(math.erfc, otypes=[float])
             return (erfc(np.divide(x, -math.sqrt(2), dtype=float)) / 2).astype(np.result_type(x, 0.0))
 

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, NoReturn
 
 from minigrad.backends import HOST, PYTHON_NUMBERS, Array
+from minigrad.backends.foreign import asked_by
 from minigrad.backends.metadata import INDEX, cupy_public_name, public_name
 from minigrad.core.primitive import Primitive
 from minigrad.core.scope import capturing
@@ -288,7 +289,8 @@ class TracedArray(Tracer):
         return float(self._as_plain("float()", _NUMBER_ADVICE))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return HOST.array(self._as_plain("np.asarray()", _ARRAY_ADVICE), dtype, copy=copy)
+        use, advice = asked_by(sys._getframe(1)) or ("np.asarray()", _ARRAY_ADVICE)
+        return HOST.array(self._as_plain(use, advice), dtype, copy=copy)
 
     def _as_plain(self, use: str, advice: str) -> Array:
         x = self
