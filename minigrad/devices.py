@@ -4,6 +4,9 @@ from typing import Any
 
 from minigrad.backends import HOST, backend_of
 from minigrad.backends.cuda import cuda_backend
+from minigrad.backends.cuda_checks import raise_pending
+from minigrad.backends.foreign import from_foreign
+from minigrad.batches.batch import Batch
 from minigrad.core.tracer import Tracer, settle
 from minigrad.core.tree import Tree, tree_map
 from minigrad.errors import ArgumentError, DeviceError
@@ -12,7 +15,9 @@ from minigrad.errors import ArgumentError, DeviceError
 def _missing() -> str | None:
     try:
         cupy = cuda_backend().library
-    except ImportError:
+    except ImportError as error:
+        if error.name != "cupy":
+            return f"CuPy is installed, but cannot be imported. Is it the build for your CUDA?\n{error}"
         return "CuPy is not installed. Install the build for your CUDA, such as: pip install cupy-cuda13x"
     try:
         found = cupy.cuda.runtime.getDeviceCount() > 0
@@ -30,6 +35,7 @@ def to_device(tree: Tree, device: str) -> Tree:
     """The tree with its arrays on `"cuda"` (as CuPy arrays) or on `"cpu"` (as NumPy arrays).
 
     Scalars and other leaves are left alone, and so are arrays that are there already.
+    An error that the GPU has met since the last call, such as an index out of range, is raised here.
 
     >>> import numpy as np, minigrad as mg
     >>> mg.to_device({"w": np.ones(2)}, "cpu")
@@ -39,12 +45,17 @@ def to_device(tree: Tree, device: str) -> Tree:
         raise ArgumentError(f'device must be "cuda" or "cpu", not {device!r}.')
     if device == "cuda" and (reason := _missing()):
         raise DeviceError(reason)
+    raise_pending()
 
     def move(leaf: Any) -> Any:
+        if type(leaf) is Batch:
+            return Batch(tree_map(move, leaf.value), leaf.axis)
         leaf = settle(leaf)
         if isinstance(leaf, Tracer):
             raise DeviceError("A traced value cannot change device. Call mg.to_device before the transform.")
         if device == "cuda":
+            if isinstance(leaf, HOST.ndarray) and type(leaf) is not HOST.ndarray:
+                leaf = from_foreign(leaf)  # CuPy would drop a mask in silence.
             return cuda_backend().asarray(leaf) if isinstance(leaf, HOST.ndarray) else leaf
         return leaf if backend_of(leaf).on_host else leaf.get()
 

@@ -56,6 +56,23 @@ def gpu(device):
 
 
 @pytest.fixture
+def counting(gpu):
+    """`standin.counting`, for a test of what moves and what waits."""
+    if gpu.name != "standin":
+        pytest.skip("only the stand-in counts transfers and waits")
+    import standin
+
+    return standin.counting
+
+
+@pytest.fixture(autouse=True)
+def _no_check_is_left_to_fail(pytestconfig):
+    """A GPU raises late. This blames the test that caused it, and shows that no check fails without cause."""
+    yield
+    pytestconfig.stash[DEVICE].wait()
+
+
+@pytest.fixture
 def rng():
     """A fresh generator for each test, so that its numbers do not depend on which tests ran before."""
     return np.random.default_rng(0)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import minigrad as mg
+
 NAMES = ("numpy", "standin", "cupy")
 
 
@@ -32,6 +34,11 @@ class Device:
         if self.xp is np:
             return tree
         return _map(lambda x: x.get() if isinstance(x, self.xp.ndarray) else x, tree)
+
+    def wait(self):
+        """Raise what the device has met so far. Put it last in a `pytest.raises` block."""
+        if self.xp is not np:
+            mg.to_device(None, "cpu")
 
     def holds(self, x):
         """Whether `x` is an ordinary array of this device. On the host a NumPy scalar is one too."""

@@ -117,12 +117,14 @@ def check_keys(keys, shape, rng, device):
 def test_a_key_that_does_not_fit_raises(key, use, device):
     with pytest.raises(IndexError) as caught:
         mg.vjp(lambda x: use(x, device.put(key)), device.put(np.ones(3)))
+        device.wait()
     assert isinstance(caught.value, mg.MinigradError)
 
 
 def test_an_index_out_of_range_never_reads_the_next_example(device):
     with pytest.raises(IndexError):
         mg.vmap(lambda x, i: x[i])(*device.put((np.ones((2, 3)), np.array([3, 0]))))
+        device.wait()
 
 
 def test_at_leaves_its_array_alone_and_keeps_its_dtype(device):

@@ -198,6 +198,7 @@ def test_where_forward_mode_cannot_look_it_gives_nan_and_reverse_mode_still_rais
     a, total = device.put(np.eye(2)), lambda a: np.sum(square_root(a))
     with pytest.raises(UndefinedDerivativeError):
         run(mg.grad(total))(a)
+        device.wait()
     assert np.isnan(device.get(recorded(derivative(total, "forward"))(a))).all()
 
 
@@ -227,6 +228,7 @@ def test_a_repeat_matters_only_in_the_matrices_that_are_used(device):
     device.assert_close(mg.grad(f)(device.put(stack)), [expected, np.zeros((2, 2))], atol=1e-8)
     with pytest.raises(UndefinedDerivativeError):
         mg.vmap(mg.grad(lambda a: f(a[None])))(device.put(stack))
+        device.wait()
 
 
 @both_modes
@@ -339,6 +341,7 @@ def test_an_even_norm_is_smooth_where_an_entry_is_zero():
 def test_a_singular_matrix_raises_on_every_device(device, f):
     with pytest.raises(la.LinAlgError):
         mg.vjp(f, device.put(np.array([np.eye(2), [[1, 2], [2, 4]]])))
+        device.wait()
 
 
 def test_examples_that_share_a_matrix_share_its_factorisation(rng, monkeypatch):

@@ -205,6 +205,7 @@ def _recorded(logits, labels):
 def test_labels_out_of_range_raise(device, f, label):
     with pytest.raises(IndexingError, match=f"Label {label} is out of range: 3 classes"):
         f(*device.put((np.zeros((2, 3)), np.array([0, label]))))
+        device.wait()
 
 
 ONES, IMAGES, FILTERS = np.ones((4, 3)), np.ones((1, 2, 4, 4)), np.ones((3, 2, 3, 3))

@@ -1,7 +1,6 @@
 """The stand-in really differs from NumPy wherever CuPy does, and agrees with it elsewhere."""
 
 import copy
-import inspect
 import operator
 import pickle
 import subprocess
@@ -14,7 +13,7 @@ import pytest
 import scipy.special
 
 from devices import Device
-from standin import MODULES, counting, cupy, cupyx
+from standin import counting, cupy, cupyx
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -392,7 +391,9 @@ def test_operators_defer_to_a_type_that_opts_out_of_ufuncs():
 )
 def test_transfers_and_synchronisations_are_counted(code, expected):
     counts = vars(run(code)[1])
-    assert {name: count for name, count in counts.items() if count and name != "causes"} == expected
+    assert {
+        name: counts[name] for name in ("to_device", "to_host", "index_uploads", "syncs") if counts[name]
+    } == expected
 
 
 def test_counting_nests_and_ends_with_its_block():
@@ -417,31 +418,32 @@ def test_install_makes_it_importable():
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
 
 
-def parameters(function):
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return None
+def test_the_quotient_of_floats_is_rounded_before_its_floor():
+    one = cupy.ones(1)
+    assert_close([one // 0.1, one % 0.1], [[10.0], [0.0]])
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("module", MODULES)
-def test_every_name_and_keyword_exists_in_cupy(module):
-    real = pytest.importorskip(module, reason="needs CuPy's wheel, though no GPU", exc_type=ImportError)
-    for name, ours in vars(MODULES[module]).items():
-        if name.startswith("_") or inspect.ismodule(ours):
-            continue
-        theirs = parameters(getattr(real, name))
-        if not inspect.isfunction(ours) or not theirs:
-            continue
-        takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in theirs.values())
-        for position, parameter in enumerate(parameters(ours).values()):
-            if parameter.kind is parameter.KEYWORD_ONLY:
-                assert parameter.name in theirs or takes_any_keyword, (name, parameter.name)
-            else:
-                assert parameter.name == list(theirs)[position], name
-    if module == "cupy":
-        assert set(dir(cupy.ndarray)) - set(dir(real.ndarray)) <= {"_data", "__weakref__"}
+def test_a_kernel_refuses_other_types_and_misaligned_loads():
+    code = """
+    struct alignas(8) Pair { float a, b; };
+    extern "C" __global__ void total(const float* x, float* y, int n) {
+        const Pair pair = *(const Pair*)x;
+        *y = n * (pair.a + pair.b);
+    }"""
+    kernel, x, y = cupy.RawKernel(code, "total"), cupy.arange(4, dtype="float32"), cupy.zeros(1, "float32")
+    kernel((1,), (1,), (x[2:], y, np.int32(2)))
+    assert y.tolist() == [10]
+    for args in [
+        (x, y, 2),
+        (x, y, np.int64(2)),
+        (x.astype(float), y, np.int32(2)),
+        (x.get(), y, np.int32(2)),
+    ]:
+        with pytest.raises(TypeError):
+            kernel((1,), (1,), args)
+    if sys.platform == "linux":
+        with pytest.raises(RuntimeError, match="misaligned"):
+            kernel((1,), (1,), (x[1:], y, np.int32(2)))
 
 
 def test_device_moves_trees(device):

@@ -1,10 +1,11 @@
 """What every backend offers: its library's functions, and a few more where the libraries differ."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from minigrad.errors import IndexingError
+from minigrad.errors import IndexingError, MinigradError
 
 
 class Backend:
@@ -37,7 +38,10 @@ class Backend:
         return self.multiply(column, row)
 
     def copy(self, x: Any) -> Any:
-        return x.copy(order="K") if getattr(x, "shape", None) is not None else x
+        try:
+            return x.copy(order="K") if getattr(x, "shape", None) is not None else x
+        except (TypeError, AttributeError):  # Another library's array, on its way to the user's own code.
+            return copy.deepcopy(x)
 
     def ndtr(self, x: Any) -> Any:
         return self.special.ndtr(x)
@@ -45,10 +49,21 @@ class Backend:
     def astype(self, x: Any, dtype: Any) -> Any:
         return x.astype(dtype)
 
+    def require(self, valid: Any, error: type[MinigradError], message: str) -> None:
+        """Raise `error` unless every entry of `valid` is true. A GPU raises later: see `cuda_checks.py`."""
+        if not valid.all():
+            raise error(message)
+
+    def require_within(self, values: Any, low: int, high: int, message: str) -> None:
+        """The same for integers from `low` to `high`. One that is outside fills the `{}` in `message`."""
+        if (outside := (values < low) | (values > high)).any():
+            raise IndexingError(message.format(int(values[outside].ravel()[0])))
+
     def check_range(self, indices: tuple[Any, ...], shape: tuple[int, ...]) -> None:
         for index, size in zip(indices, shape, strict=False):
-            if (outside := (index < -size) | (index >= size)).any():
-                raise IndexingError(f"Index {index[outside][0]} is out of range for an axis of size {size}.")
+            self.require_within(
+                index, -size, size - 1, f"Index {{}} is out of range for an axis of size {size}."
+            )
 
 
 class Expressions:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends.base import Backend
-from minigrad.errors import DeviceError
+from minigrad.backends.cuda_checks import defer
+from minigrad.backends.cuda_linalg import CheckedLinalg
+from minigrad.errors import DeviceError, IndexingError, MinigradError
 
 _TAKE_HOST_INDICES = {"gather": 1, "scatter_add": 1, "last_write": 0}
 """For each primitive that indexes, the position where its index arrays begin."""
@@ -27,24 +29,6 @@ def host_number(value: Any, user: str) -> Any:
     )
 
 
-class _CheckedLinalg:
-    """`cupy.linalg`, made to raise where NumPy does. Left alone, it returns garbage for a singular matrix."""
-
-    def __init__(self, module: Any) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        import cupyx
-
-        function = getattr(self._module, name)
-
-        def checked(*args: Any, **keywords: Any) -> Any:
-            with cupyx.errstate(linalg="raise"):  # Reading the solver's status synchronises.
-                return function(*args, **keywords)
-
-        return function if name in ("det", "slogdet") else checked
-
-
 class Cuda(Backend):
     name = "cuda"
     on_host = False
@@ -57,7 +41,7 @@ class Cuda(Backend):
 
     @property
     def linalg(self) -> Any:
-        return _CheckedLinalg(self.library.linalg)
+        return CheckedLinalg(self)
 
     def kernel(self, name: str, define: Callable[..., Any] | None) -> Callable[..., Any]:
         run = super().kernel(name, define)
@@ -79,23 +63,64 @@ class Cuda(Backend):
             condition = self.library.full((), condition, bool)
         return self.library.where(condition, a, b)
 
+    def require(self, valid: Any, error: type[MinigradError], message: str) -> None:
+        if isinstance(valid, self.library.ndarray):
+            defer(self, valid, None, error, message)
+        else:
+            super().require(valid, error, message)
+
+    def require_within(self, values: Any, low: int, high: int, message: str) -> None:
+        if isinstance(values, self.library.ndarray) and (low <= high or not values.size):
+            defer(self, values, (low, high), IndexingError, message)
+        else:  # Where no value is allowed, CuPy must not get to look for one.
+            super().require_within(values, low, high, message)
+
+    # CuPy wraps an index that is out of range, so these two check.
     def gather(self, x: Any, indices: tuple[Any, ...]) -> Any:
         if not isinstance(x, self.library.ndarray):
-            x = self.library.asarray(x)
-        return x[self._checked(indices, x.shape)]
+            x = self.library.full((), x)
+        self.check_range(indices, x.shape)
+        return x[indices]
 
     def scatter(self, combine: str, target: Any, indices: tuple[Any, ...], values: Any) -> Any:
         """Combine `values` into `target[indices]`, counting each repeated index."""
+        self.check_range(indices, target.shape)
         dtype = target.dtype
         if dtype.kind != "f" and dtype.itemsize < 4:  # CuPy has no atomic operations on these.
             target, values = target.astype(np.int32), values.astype(np.int32)
-        getattr(self.library, combine).at(target, self._checked(indices, target.shape), values)
+        getattr(self.library, combine).at(target, indices, values)
         return target.astype(dtype, copy=False)
 
-    def _checked(self, indices: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
-        # CuPy wraps an index that is out of range. Checking one that lives on the device synchronises.
-        self.check_range(indices, shape)
-        return indices
+    # CuPy takes floor(a / b) for the quotient of floats, so its 1 // 0.1 is 10 and its 1 % 0.1 is 0.
+    # Both sides of that jump have their own slopes, so these two follow NumPy, from the exact `fmod`.
+    def remainder(self, a: Any, b: Any) -> Any:
+        left = self.fmod(a, b)
+        if left.dtype.kind != "f":
+            return self.library.remainder(a, b)
+        zero = self.copysign(self.zeros((), left.dtype), b)
+        return self.where(left == 0, zero, self.where((left < 0) != (b < 0), left + b, left))
+
+    def floor_divide(self, a: Any, b: Any) -> Any:
+        rough = self.library.floor_divide(a, b)
+        if rough.dtype.kind != "f":
+            return rough
+        left = self.fmod(a, b)
+        whole = self.rint((a - left) / b) - ((left != 0) & ((left < 0) != (b < 0)))
+        return self.where(b == 0, rough, self.where(whole == 0, self.copysign(whole, rough), whole))
+
+    # CuPy's own wait for the result, to warn about a lane of NaNs.
+    def nanmax(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+        return self._skipping_nans(self.max, -np.inf, x, axis, keepdims)
+
+    def nanmin(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+        return self._skipping_nans(self.min, np.inf, x, axis, keepdims)
+
+    def _skipping_nans(self, reduce: Any, loser: float, x: Any, axis: Any, keepdims: bool) -> Any:
+        if x.dtype.kind != "f":
+            return reduce(x, axis=axis, keepdims=keepdims)
+        missing = self.isnan(x)
+        extreme = reduce(self.where(missing, loser, x), axis=axis, keepdims=keepdims)
+        return self.where(missing.all(axis=axis, keepdims=keepdims), np.nan, extreme)
 
 
 @cache

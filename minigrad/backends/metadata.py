@@ -62,4 +62,5 @@ def public_name(function: Any) -> str:
 def cupy_public_name(ufunc: Any) -> str:
     """The same for one of CuPy's ufuncs, which are called `cupy_true_divide` or `cupyx_scipy_special_erf`."""
     name: str = ufunc.name.removeprefix("cupy_").removeprefix("cupyx_scipy_").removeprefix("special_")
+    name = "psi" if name == "digamma" else name  # SciPy has one ufunc under both names, and calls it this.
     return public_name(getattr(np, name)) if hasattr(np, name) else f"scipy.special.{name}"

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigrad.backends import Array
+from minigrad.backends.cuda_checks import checking_at_once
 from minigrad.backends.metadata import finfo, quietly
 from minigrad.core.tracer import innermost, is_differentiated, settle, snapshot
 from minigrad.custom.attach import Arrays, constant, uneven
@@ -48,7 +49,7 @@ def hides_a_term(run: Callable[..., Any], operands: Arrays, rule: Callable[..., 
         return values([x if d is None else x + steps * _STEP * d for x, d in zip(point, direction)])
 
     try:
-        with quietly():
+        with quietly(), checking_at_once():
             slopes: dict[str, dict[Any, Array]] = {"results": {}, "closure": {}}
             if traced:
                 outputs, tangents = forward(values, flat(point, "the arguments"), direction)

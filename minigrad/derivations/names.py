@@ -67,8 +67,7 @@ class Names:
         shared: dict[int, str] = {}
         for x in sorted(recording.constants, key=lambda x: id(x) not in words):
             original = recording.originals.get(id(x), id(x))
-            array = on_host(x)
-            if not self[x] and (id(x) in words or array.ndim or not np.isfinite(array)):
+            if not self[x] and (id(x) in words or np.ndim(x) or not np.isfinite(on_host(x))):
                 if original not in shared:
                     shared[original] = self.fresh(words.get(id(x), "c"), numbered=id(x) not in words)
                 self.give(x, shared[original])

@@ -10,6 +10,7 @@ from itertools import groupby
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from minigrad.backends.metadata import BOOL
 from minigrad.core.primitive import Linear
 from minigrad.derivations.findings import Verdict
 from minigrad.derivations.higher_order import NO_LINE
@@ -108,8 +109,8 @@ class _Chapter(Narrator):
         rows = []
         for line, run in groupby(equations[:_LONG], key=lambda equation: equation.line):
             for n, equation in enumerate(run):
-                y = on_host(self.done.sweep.values[equation.outputs[-1]])
-                value = f"shape {y.shape}" if y.shape else s.figure(float(y))
+                y = self.done.sweep.values[equation.outputs[-1]]
+                value = f"shape {y.shape}" if y.shape else s.figure(float(on_host(y)))
                 rows.append(
                     [self._equation(equation), value, self._code(line, 60) if line.text and not n else ""]
                 )
@@ -187,7 +188,7 @@ class _Chapter(Narrator):
             self.said.add(self.names[x])
             if not isinstance(x, Var):
                 if self.order == 1 and id(x) not in self.done.sweep.recording.words:
-                    kind = "mask" if on_host(x).dtype == bool else "constant"
+                    kind = "mask" if getattr(x, "dtype", type(x)) == BOOL else "constant"
                     yield f"the {kind} {self.described(self.symbol(x), x)}"
             elif x in self.makers and self.makers[x] not in self.done.steps:
                 yield f"{self._equation(self.makers[x])} held fixed"

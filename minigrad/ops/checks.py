@@ -2,16 +2,15 @@
 
 from minigrad.backends import Array, Backend
 from minigrad.core.primitive import Elementwise
-from minigrad.errors import ArgumentError, IndexingError
+from minigrad.errors import ArgumentError
 
 
 def _check_labels(xp: Backend, labels: Array, classes: int) -> Array:
-    outside = (labels < 0) | (labels >= classes)
-    if outside.any():
-        raise IndexingError(
-            f"Label {int(labels[outside].ravel()[0])} is out of range: {classes} classes are numbered from 0 "
-            f"to {classes - 1}. To leave an example out, give it any class and mask its loss with np.where."
-        )
+    message = (
+        f"Label {{}} is out of range: {classes} classes are numbered from 0 to {classes - 1}. "
+        "To leave an example out, give it any class and mask its loss with np.where."
+    )
+    xp.require_within(labels, 0, classes - 1, message)
     return xp.copy(labels)
 
 
@@ -19,8 +18,7 @@ check_labels = Elementwise("check_labels", define=_check_labels)
 
 
 def _checked(xp: Backend, x: Array, valid: Array, message: str) -> Array:
-    if not valid.all():
-        raise ArgumentError(message)
+    xp.require(valid, ArgumentError, message)
     return xp.where(valid, x, x)  # A copy, with any axis that vmap has given to `valid` alone.
 
 

@@ -20,7 +20,8 @@ erf = _special("erf", lambda x: 2 / sqrt(pi) * exp(-x * x))
 erfc = _special("erfc", lambda x: -2 / sqrt(pi) * exp(-x * x))
 erfinv = _special("erfinv", lambda y: sqrt(pi) / 2 * exp(y * y))
 erfcinv = _special("erfcinv", lambda y: -sqrt(pi) / 2 * exp(y * y))
-ndtr = Elementwise("ndtr", lambda x: exp(-x * x / 2) / sqrt(2 * pi), define=lambda xp, x: xp.ndtr(x))
+# A product, since a quotient takes a GPU many instructions, and gelu's gradient has none to spare.
+ndtr = Elementwise("ndtr", lambda x: exp(-x * x / 2) * (1 / sqrt(2 * pi)), define=lambda xp, x: xp.ndtr(x))
 ndtri = _special("ndtri", lambda y: sqrt(2 * pi) * exp(y * y / 2))
 
 

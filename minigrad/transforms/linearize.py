@@ -8,7 +8,7 @@ from minigrad.core.tracer import snapshot
 from minigrad.core.tree import Tree
 from minigrad.errors import ArgumentError
 from minigrad.ops.shape import filled
-from minigrad.ops.undefined import collecting_reasons, refuse_undefined
+from minigrad.ops.undefined import Reason, collecting_reasons, refuse_undefined
 from minigrad.transforms.boundary import Flat, flat, standing_for, unwrapped
 from minigrad.transforms.forward import ForwardTrace
 from minigrad.transforms.reverse import ReverseTrace
@@ -55,7 +55,7 @@ def forward(
     f: Function, inputs: Flat, tangents: Sequence[Derivative | None], masks: bool = False
 ) -> tuple[Flat, list[Array | None]]:
     """One run of `f` in forward mode: its outputs and their tangents, `Selected` too with `masks`."""
-    reasons: list[str] = []
+    reasons: list[Reason] = []
     with ForwardTrace() as trace, collecting_reasons(reasons):
         tracers = [
             x if tangent is None else standing_for(leaf, trace.new(snapshot(x), tangent))

@@ -12,16 +12,16 @@ A `RawKernel` runs its own source, compiled for the host.
 
 import sys
 
-from . import constants, functions, kernels, linalg, random, special, ufuncs
+from . import constants, functions, kernels, linalg, random, runtime, special, ufuncs
 from .counts import counting
 from .modules import MODULES, cupy, cupyx
 
 __all__ = ["MODULES", "counting", "cupy", "cupyx", "install"]
 
 vars(cupy).update(constants.CUPY | ufuncs.CUPY | functions.CUPY)
-vars(cupy).update(RawKernel=kernels.RawKernel)
-vars(cupy.cuda).update(is_available=lambda: True)
-vars(cupy.cuda.runtime).update(getDeviceCount=lambda: 1)
+vars(cupy).update(RawKernel=kernels.RawKernel, get_default_memory_pool=runtime.get_default_memory_pool)
+vars(cupy.cuda).update(runtime.CUPY_CUDA)
+vars(cupy.cuda.runtime).update(runtime.CUPY_RUNTIME)
 vars(cupy.linalg).update(linalg.CUPY_LINALG)
 vars(cupy.random).update(default_rng=random.default_rng)
 vars(cupyx).update(errstate=linalg.errstate)

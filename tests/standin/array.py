@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .counts import record
+from .counts import record, record_download
 from .modules import MODULES, cupy, cupyx
 
 _SCALARS = {bool, int, float, complex} | {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
@@ -204,7 +204,7 @@ def _all_on_device(x):
 
 
 def _download(array, cause, order="C"):
-    record(cause, "to_host", "syncs")
+    record_download(cause, array.size)
     return array._data.copy(order)
 
 

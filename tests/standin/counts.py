@@ -11,6 +11,7 @@ class Counts:
     # Apart from to_device, because host index arrays are allowed where host data is not.
     index_uploads: int = 0
     syncs: int = 0
+    largest_to_host: int = 0  # in entries
     causes: list = field(default_factory=list)
     # The source of each RawKernel that was launched. A launch stalls nothing, so it is no cause.
     kernels: list = field(default_factory=list)
@@ -35,6 +36,12 @@ def record(cause, *counters):
         counts.causes.append(cause)
         for counter in counters:
             setattr(counts, counter, getattr(counts, counter) + 1)
+
+
+def record_download(cause, size):
+    record(cause, "to_host", "syncs")
+    for counts in _open:
+        counts.largest_to_host = max(counts.largest_to_host, size)
 
 
 def record_launch(source):

@@ -179,7 +179,7 @@ _HOSTS = {
     **{name: _quiet(getattr(np, name)) for name in ("mean", "var", "std", "nanmean", "nanvar", "nanstd")},
     **{
         name: _synchronising(getattr(np, name))
-        for name in ("nonzero", "flatnonzero", "argwhere", "unique", "bincount", "shares_memory")
+        for name in "nonzero flatnonzero argwhere unique bincount shares_memory nanmax nanmin".split()
     },
 }
 

@@ -48,8 +48,8 @@ def errstate(*, divide=None, over=None, under=None, invalid=None, linalg=None):
 
 def _unchecked(name):
     host = _solve if name == "solve" else getattr(np.linalg, name)
-    # A failed Cholesky factorisation stops halfway, so it need not leave a NaN to give it away.
-    garbage = 1.0 if name == "cholesky" else np.nan
+    # These two may stop halfway, so they need not leave a NaN to give it away.
+    garbage = 1.0 if name in ("cholesky", "inv") else np.nan
 
     @functools.wraps(host)
     def function(a, *args, **kwargs):

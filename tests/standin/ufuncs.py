@@ -19,6 +19,14 @@ _NAMES = """
 _REDUCTIONS = {np.add: "sum", np.multiply: "prod"}
 
 
+def _floor_divide(a, b):
+    return np.floor(np.divide(a, b))
+
+
+# For floats, CuPy goes by the rounded quotient: 1 // 0.1 is 10, where NumPy has 9.
+_ROUGH = {np.floor_divide: _floor_divide, np.remainder: lambda a, b: a - _floor_divide(a, b) * b}
+
+
 class ufunc:
     def __init__(self, host):
         self._host = host
@@ -41,7 +49,11 @@ class ufunc:
         inputs = [_flush_denormals(unwrap_operand(x)) for x in args[: self.nin]]
         outputs = args[self.nin :]
         with np.errstate(all="ignore"):
+            rough = _ROUGH[self._host](*inputs) if self._host in _ROUGH else None
             result = self._host(*inputs, *(x if x is None else unwrap(x) for x in outputs), **kwargs)
+            if rough is not None and result.dtype.kind == "f":
+                result = np.asarray(result)
+                result[...] = rough
         result = wrap(result, outputs)
         for array in result if self.nout > 1 else [result]:
             array._data[...] = _flush_denormals(array._data)
