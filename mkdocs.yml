@@ -4,6 +4,7 @@ docs_dir: build/docs
 
 site_name: minigrad
 site_description: The autodiff engine that shows its work
+site_url: !ENV [SITE_URL, null] # the 404 page needs it, if the site is not at the root of its host
 
 not_in_nav: /source/
 
@@ -22,6 +23,7 @@ theme:
     - content.code.copy
     - navigation.footer
     - navigation.sections
+    - navigation.tabs
     - search.highlight
     - toc.integrate # one sidebar, which leaves room for a full line of code
   palette:

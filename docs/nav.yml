@@ -1,12 +1,47 @@
-# The site's navigation. A pattern stands for every page that it matches and that is not listed above it.
+# The site's navigation: a tab for each entry. A pattern stands for every page that it matches and that is
+# not listed above it.
 - Home: index.md
-- getting-started.md
+- Start:
+    - getting-started.md
+    - coming-from.md
+    - limits.md
 - Course:
     - Overview: course.md
     - lessons/*.md
+    - glossary.md
 - How to:
+    - how-to/per-example-gradients.md
+    - how-to/jacobians-and-hessians.md
+    - how-to/scipy-optimize.md
+    - how-to/custom-rule.md
+    - how-to/wrap-scipy.md
+    - how-to/find-a-nan.md
+    - how-to/train-a-network.md
+    - how-to/speed-up-with-jit.md
+    - how-to/save-a-model.md
     - how-to/*.md
 - Reference:
+    - Your code:
+        - plain-numpy.md
+        - which-python.md
+        - functions.md
+        - conventions.md
+        - linalg.md
+        - errors.md
+    - Tools:
+        - batches.md
+        - explain.md
+        - symbolic-and-draw.md
+        - tapes.md
+    - Speed and deployment:
+        - programs.md
+        - file-format.md
+        - gpu.md
+        - performance.md
+- API:
     - api/minigrad.md
     - api/*.md
+- Source:
+    - tour.md
+    - contributing.md
     - "*.md"

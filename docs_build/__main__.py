@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from docs_build.lessons import all_lessons, run_lesson
 from docs_build.links import linked_files, relink, site_path
 from docs_build.pages import all_pages, run_page
 from docs_build.render import fenced, render
+from minigrad.__main__ import course_files
 
 OUT = ROOT / "build" / "docs"
 
@@ -34,14 +36,28 @@ def publish(file: Path, text: str) -> str:
     return relink(text, file)
 
 
-def with_downloads(text: str, notebook: Path) -> str:
-    shutil.copy(notebook, OUT / "lessons")
+def pack(name: str, files: dict[str, str]) -> None:
+    with zipfile.ZipFile(OUT / "lessons" / f"{name}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+
+
+def pack_lessons() -> None:
+    """What `python -m minigrad lessons` writes, as one archive for the course and one for each lesson."""
+    files = course_files()
+    pack("minigrad-lessons", files)
+    shared = {path: text for path, text in files.items() if not path.endswith(".ipynb")}
+    for notebook in all_lessons():
+        pack(notebook.stem, shared | {notebook.name: files[notebook.name]})
+
+
+def with_download(text: str, notebook: Path) -> str:
     title, summary, rest = text.split("\n\n", 2)
-    downloads = (
-        f'[Download this notebook]({notebook.name}){{ download="{notebook.name}" }} and '
-        '[`course.py`](course.py){ download="course.py" }, which goes in the same folder.\n{ .downloads }'
+    download = (
+        f"[Download this lesson]({notebook.stem}.zip), with the files that it needs, "
+        "and [run it yourself](../course.md#run-the-lessons).\n{ .downloads }"
     )
-    return "\n\n".join([title, summary, downloads, rest])
+    return "\n\n".join([title, summary, download, rest])
 
 
 def expand(entries: list, placed: set[str]) -> list:
@@ -68,14 +84,14 @@ def main() -> None:
     font = metadata.distribution("ziamath").locate_file("ziamath/fonts/STIXTwoMath-Regular.ttf")
     shutil.copy(str(font), OUT / "assets")
     (OUT / "lessons").mkdir()
-    shutil.copy(ROOT / "notebooks" / "course.py", OUT / "lessons")
+    pack_lessons()
 
     for page in all_pages():
         print(page.relative_to(ROOT), flush=True)
         write(page, publish(page, render(run_page(page))))
     for notebook in all_lessons():
         print(notebook.relative_to(ROOT), flush=True)
-        write(notebook, with_downloads(publish(notebook, render(run_lesson(notebook).parts)), notebook))
+        write(notebook, with_download(publish(notebook, render(run_lesson(notebook).parts)), notebook))
 
     nav = expand(yaml.safe_load((ROOT / "docs" / "nav.yml").read_text(encoding="utf-8")), set())
     (OUT.parent / "nav.yml").write_text(json.dumps({"nav": nav}), encoding="utf-8")  # JSON is YAML

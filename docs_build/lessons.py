@@ -73,6 +73,9 @@ def run_lesson(path: Path) -> Lesson:
     for exercise in lesson.exercises:
         # The solution goes last, because the next exercise may build on it.
         blocks += [exercise.mistaken, exercise.solved]
+    # A slider is moved after later cells have run, and one of those may have reused a name that it needs.
+    for name in re.findall(r"^@slider\(.*\ndef (\w+)", "\n".join(block.source for block in blocks), re.M):
+        blocks.append(Code(f"{name}({name}.values[0]), {name}({name}.values[-1]);"))
     execute(path.relative_to(ROOT).as_posix(), blocks)
     return lesson
 
@@ -83,4 +86,5 @@ def contents() -> Markdown:
         f"| [{lesson.title}](../notebooks/{lesson.path.name}) | {lesson.summary} |"
         for lesson in map(read_lesson, all_lessons())
     ]
-    return Markdown("\n".join(["| Lesson | What it answers |", "|---|---|", *rows]))
+    download = "[Download all the lessons](lessons/minigrad-lessons.zip), or one from the top of its page."
+    return Markdown("\n".join(["| Lesson | What it answers |", "|---|---|", *rows, "", download]))

@@ -36,6 +36,8 @@ class MathPreprocessor(Preprocessor):
         mathml = mathml.replace(
             '<mo stretchy="true">\u0332</mo></mover>', '<mo class="overline"></mo></mover>'
         )
+        # Over a short letter the smallest radical would hang below the line, so give it a capital's height.
+        mathml = mathml.replace("<msqrt>", '<msqrt><mspace height="0.75em"></mspace>')
         kind = "display-math" if match["display"] else "inline-math"
         return self.md.htmlStash.store(f'<span class="{kind}">{mathml}{match["stop"] or ""}</span>')
 

@@ -55,10 +55,10 @@ def _output(output: dict, bare: bool) -> str:
 
 
 def _text(text: str) -> str:
-    # A cell's file name is a temporary path on the machine that built the site.
-    return fenced(
-        re.sub(r"[^\s\"'(]*ipykernel_\d+[/\\]\d+\.py", "<cell>", text), "{ .text .printed .no-copy }"
-    )
+    # Errors and sentences wrap on a narrow screen. Columns would lose their meaning, so they scroll.
+    wraps = re.search(r"^\w+Error: ", text, re.M) or not re.search(r"  |^ ", text, re.M)
+    kind = ".printed .message" if wraps else ".printed"
+    return fenced(text, f"{{ .text {kind} .no-copy }}")
 
 
 def _inline_svg(svg: str) -> str:

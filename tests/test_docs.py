@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 from itertools import pairwise
@@ -14,8 +15,11 @@ from docs_build import ROOT
 from docs_build.execute import Code
 from docs_build.links import linked_files
 from docs_build.pages import all_pages, run_page
+from docs_build.render import render
+from minigrad import errors
 
 README = ROOT / "README.md"
+ERRORS = ROOT / "docs" / "errors.md"
 MODULES = ["minigrad", *(module.name for module in pkgutil.walk_packages(mg.__path__, "minigrad."))]
 
 
@@ -23,14 +27,30 @@ def name_of(path) -> str:
     return path.relative_to(ROOT).as_posix()
 
 
-@pytest.mark.parametrize("page", all_pages(), ids=name_of)
+@pytest.mark.parametrize("page", [page for page in all_pages() if page != ERRORS], ids=name_of)
 def test_page_runs_without_error_or_warning(page):
     run_page(page)
+
+
+def test_every_error_has_a_cause_a_fix_and_an_example_that_raises_it():
+    sections = {text.split("`")[1]: text for text in render(run_page(ERRORS)).split("\n## ")[1:]}
+    classes = {name for name, _ in inspect.getmembers(errors, inspect.isclass) if name.endswith("Error")}
+    assert set(sections) == classes
+    for name in classes - {"MinigradError"}:
+        for part in ("**Cause.**", "**Fix.**", f"\n{name}: "):
+            assert part in sections[name], name
 
 
 @pytest.mark.parametrize("page", [README, *all_pages()], ids=name_of)
 def test_page_links_to_files_that_exist(page):
     assert [file for file in linked_files(page.read_text(encoding="utf-8"), page) if not file.exists()] == []
+
+
+@pytest.mark.parametrize("page", [README, *all_pages()], ids=name_of)
+def test_page_has_no_python_that_escapes_the_run(page):
+    """Only a `python` fence at the left margin is run, so no other spelling of one may be used."""
+    fences = re.findall(r"^[ >]*[`~]{3,}[ {.]*i?py\w*", page.read_text(encoding="utf-8"), re.M | re.I)
+    assert set(fences) <= {"```python"}
 
 
 def test_readme_prints_what_it_shows():
@@ -54,6 +74,7 @@ def test_public_names_have_docstrings(name):
 
 def test_docstring_examples():
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    ran = set()
     for name in MODULES:
         try:
             module = importlib.import_module(name)
@@ -63,5 +84,7 @@ def test_docstring_examples():
             continue
         for example in doctest.DocTestFinder().find(module, extraglobs={"np": np, "mg": mg}):
             runner.run(example)
-    assert runner.tries > 0
+            ran.update(line.source.splitlines()[0] for line in example.examples)
+    sources = "\n".join(file.read_text(encoding="utf-8") for file in ROOT.glob("minigrad/**/*.py"))
+    assert set(re.findall(r">>> (.*)", sources)) == ran, "doctest did not find every example"
     assert runner.failures == 0, "the failed examples are in the captured output"

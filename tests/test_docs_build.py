@@ -58,6 +58,15 @@ def test_bad_code_fails_the_build(block, error):
         execute.execute("page", [block])
 
 
+@pytest.mark.parametrize(
+    ("text", "wraps"),
+    [("one sentence", True), ("SomeError: say\n  this   or that", True), ("[[1 2]\n [3 4]]", False)],
+)
+def test_printed_text_wraps_unless_it_is_in_columns(text, wraps):
+    block = Code("", outputs=[{"output_type": "stream", "text": text}])
+    assert (".message" in render([block])) == wraps
+
+
 def test_a_misspelt_flag_is_refused():
     with pytest.raises(ValueError, match="unknown flag"):
         split("```python hidden\n1\n```")
