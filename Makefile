@@ -5,12 +5,13 @@ BIN := $(VENV)/bin
 # The tests already use every core, and a second BLAS thread in each only gets in the way.
 test docs: export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: help lab test test-oldest lint format docs serve bench clean
+.PHONY: help lab test test-site test-oldest lint format docs serve bench clean
 
 help:
 	@echo "make lab     open the lessons in JupyterLab"
 	@echo "make test    run the tests on NumPy, then on the stand-in for CuPy"
 	@echo "make test-oldest  the same on the oldest NumPy, SymPy and SciPy that are declared"
+	@echo "make test-site  build the site and check every page in Chromium"
 	@echo "make lint    ruff, mypy and import-linter"
 	@echo "make format  format the code and clear the notebooks' outputs"
 	@echo "make docs    build the site into site/"
@@ -22,9 +23,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # One marker file for each extra, so that a target installs only what it needs, and only once.
+# Several can be installed in one go, as by `make .venv/.has-lint,test`.
+comma := ,
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]" $(PINS)
-	@touch $@
+	@touch $@ $(addprefix $(VENV)/.has-,$(subst $(comma), ,$*))
 
 lab: $(VENV)/.has-lab
 	$(BIN)/python -m jupyterlab notebooks/01-chain-rule.ipynb --ServerApp.root_dir=. $(ARGS)
@@ -51,6 +54,9 @@ format: $(VENV)/.has-lint $(VENV)/.has-test
 docs: $(VENV)/.has-docs
 	$(BIN)/python -m docs_build
 	$(BIN)/python -m mkdocs build --strict
+
+test-site: docs $(VENV)/.has-browser
+	$(BIN)/python -m pytest -q -n 2 tests/site_in_browser.py $(ARGS)
 
 serve: docs
 	$(BIN)/python -m mkdocs serve
