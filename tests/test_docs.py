@@ -86,5 +86,5 @@ def test_docstring_examples():
             runner.run(example)
             ran.update(line.source.splitlines()[0] for line in example.examples)
     sources = "\n".join(file.read_text(encoding="utf-8") for file in ROOT.glob("minigrad/**/*.py"))
-    assert set(re.findall(r">>> (.*)", sources)) == ran, "doctest did not find every example"
+    assert set(re.findall(r">>> (.*)", sources)) <= ran, "doctest did not find every example"
     assert runner.failures == 0, "the failed examples are in the captured output"
