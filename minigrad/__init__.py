@@ -9,6 +9,7 @@ from minigrad import optim as optim
 from minigrad.batches.batch import Batch
 from minigrad.batches.reports import derivative_shape, find_sums, indices
 from minigrad.checking import check_grads
+from minigrad.compiler.jit import jit
 from minigrad.control.statements import cond, scan, switch, while_loop
 from minigrad.core.tree import tree_leaves, tree_map
 from minigrad.custom.checkpoint import checkpoint
@@ -37,6 +38,8 @@ from minigrad.errors import (
 )
 from minigrad.numpy_api.convert import array
 from minigrad.numpy_api.indexing import at
+from minigrad.saving.load import load
+from minigrad.saving.save import save
 from minigrad.symbols.symbolic import symbolic
 from minigrad.transforms.nans import debug_nans
 from minigrad.transforms.tape import GradientTape
@@ -71,6 +74,9 @@ __all__ = [
     "switch",
     "while_loop",
     "scan",
+    "jit",
+    "save",
+    "load",
     "explain",
     "symbolic",
     "draw",

@@ -7,13 +7,18 @@ import opcode
 import os
 import sys
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _LIBRARIES: tuple[str, ...] = (os.path.dirname(__file__) + os.sep, os.path.dirname(np.__file__) + os.sep)
-_LIBRARIES += tuple(os.path.join(os.path.dirname(np.__path__[0]), name, "") for name in ("scipy", "cupy"))
+_LIBRARIES += tuple(
+    os.path.join(os.path.dirname(np.__path__[0]), name, "") for name in ("scipy", "cupy", "pandas")
+)
 _LIBRARIES += (contextlib.__file__, functools.__file__)  # These stand between frames of our own.
+GENERATED = "<minigrad.jit>"
+"""The file name of the code that `jit` writes."""
+_LIBRARIES += (GENERATED,)
 
 
 class Line(NamedTuple):
@@ -45,10 +50,28 @@ def is_assigning(frame: FrameType) -> bool:
     return opcode.opname[frame.f_code.co_code[frame.f_lasti]] in ("STORE_SUBSCR", "STORE_SLICE")
 
 
+def replay(equation: Any, operands: list[Any]) -> Any:
+    """Run a recorded equation. Whatever happens in it is put down to the line that it was recorded from."""
+    return equation.op(*operands, **equation.params)
+
+
+NOWHERE = Line("", 0)
+"""For a recorded step that came from no line of the recorded function, as those of a backward pass do."""
+
+
+def user_frame() -> FrameType:
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and not is_users(frame):
+        frame = frame.f_back
+    return frame
+
+
 def user_line() -> Line:
     """The innermost line on the call stack that is neither minigrad's nor NumPy's."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and not is_users(frame):
+        if frame.f_code is replay.__code__ and (line := frame.f_locals["equation"].line).number:
+            return line
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 

@@ -13,7 +13,7 @@ from minigrad.errors import BatchMixingError
 from minigrad.ops.contract import terms
 from minigrad.program.program import Atom, Equation, Program, Var
 from minigrad.source import Line
-from minigrad.transforms.vmap import is_mapped
+from minigrad.transforms.vmap import is_unknown
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Flow:
 
     def _value(self, atom: Atom) -> Array | None:
         x = self.values[atom] if isinstance(atom, Var) else atom
-        return None if is_mapped(x) else innermost(x)
+        return None if is_unknown(x) else innermost(x)
 
     def _note(self, mixing: Mixing) -> Mixing:
         return self._mixing.setdefault((mixing.op, mixing.file, mixing.line), mixing)

@@ -7,9 +7,9 @@ does take the branch. Then they can meet no NaN, error or endless loop that this
 from collections.abc import Sequence
 
 from minigrad.backends import HOST, Array
-from minigrad.control.staging import Routine
 from minigrad.core.tracer import Trace, innermost, layers
 from minigrad.ops.elementwise import where
+from minigrad.staging.nested import Routine
 from minigrad.transforms.vmap import MapTrace
 
 

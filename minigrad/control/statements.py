@@ -1,31 +1,32 @@
 """`cond`, `switch`, `while_loop` and `scan`.
 
 With a predicate that Python can read, each is the plain Python statement, and any code is allowed. Under
-`vmap` the predicate may differ between examples. The functions are then recorded as sub-programs, and run by
-the routines in this file with ordinary operations, so that every transform applies at every order.
+`vmap` the predicate may differ between examples, and under `jit` between calls. The functions are then
+recorded as sub-programs, and `routines.py` runs those.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from minigrad.backends import Array
 from minigrad.backends.base import Expressions
-from minigrad.backends.metadata import BOOL, INDEX, DType
-from minigrad.control.divergence import run_where
-from minigrad.control.staging import Nested, Staged, is_staged, stage
-from minigrad.core.tracer import Tracer, innermost, settle, snapshot
+from minigrad.backends.metadata import BOOL, INDEX
+from minigrad.control.routines import Scan, Switch, While, in_range
+from minigrad.core.scope import compiling
+from minigrad.core.tracer import Tracer, innermost, is_inspected, is_staged, settle, snapshot
 from minigrad.core.tree import Structure, Tree, flatten
-from minigrad.errors import ArgumentError, IndexingError
+from minigrad.errors import ArgumentError
 from minigrad.numpy_api.convert import as_array, common_dtype, is_weak
 from minigrad.numpy_api.indexing import getitem
 from minigrad.numpy_api.shaping import stack
 from minigrad.ops.elementwise import cast, where
 from minigrad.ops.shape import filled
-from minigrad.program.program import Program
+from minigrad.staging.nested import Nested
+from minigrad.staging.trace import Staged, StagingTrace, stage
 from minigrad.transforms.boundary import Flat, flat, standing_for
-from minigrad.transforms.vmap import is_mapped
+from minigrad.transforms.vmap import is_unknown
 
-_switch, _while, _scan = Nested("switch"), Nested("while_loop"), Nested("scan")
+_switch, _while, _scan = Nested("switch", decides=True), Nested("while_loop", decides=True), Nested("scan")
 
 
 def _scalar(value: Any, what: str) -> Array:
@@ -36,10 +37,6 @@ def _scalar(value: Any, what: str) -> Array:
             "or mg.vmap; to decide for all entries at once use np.all or np.any."
         )
     return x
-
-
-def _is_concrete(x: Array) -> bool:
-    return not is_mapped(x)  # A staged value is mapped too, over no examples.
 
 
 def _like(tree: Tree, structure: Structure, model: Sequence[Array], what: str, than: str) -> Flat:
@@ -59,43 +56,11 @@ def _like(tree: Tree, structure: Structure, model: Sequence[Array], what: str, t
 # Branches
 
 
-class _Switch(NamedTuple):
-    """Takes the index, and then the captured values of each branch in turn."""
-
-    branches: list[Program]
-    dtypes: list[DType]
-
-    def __call__(self, index: Array, *args: Array) -> list[Array]:
-        numbers = _in_range(index, len(self.branches))
-        ys = None
-        for number, branch in enumerate(self.branches):
-            own, args = args[: len(branch.inputs)], args[len(branch.inputs) :]
-            if (numbers == number).any() or (not numbers.size and ys is None):
-                ys = run_where(index == number, lambda *xs, branch=branch: self._run(branch, xs), own, ys)
-        assert ys is not None
-        return ys
-
-    def _run(self, branch: Program, args: Sequence[Array]) -> list[Array]:
-        return [cast(y, dtype) for y, dtype in zip(branch(*args), self.dtypes)]
-
-
-def _in_range(index: Array, count: int) -> Array:
-    numbers = innermost(index)
-    wrong = (numbers < 0) | (numbers >= count)
-    if wrong.any():
-        raise IndexingError(
-            f"switch got index {int(numbers.reshape(-1)[wrong.argmax()])}, "
-            f"but has branches 0 to {count - 1}. If you mean the nearest branch, pass np.clip(index, 0, "
-            "len(branches) - 1)."
-        )
-    return numbers
-
-
 def switch(index: Any, branches: Sequence[Callable[..., Tree]], *operands: Tree) -> Tree:
-    """`branches[index](*operands)`, also where `index` differs between the examples of a `vmap`.
+    """`branches[index](*operands)`, also where `index` is traced by `vmap` or `jit`.
 
-    An index that is negative or too large raises. Under `vmap` all branches must return the same tree and
-    shapes, and an example gets no NaN, error or endless loop from a branch that it did not take.
+    An index that is negative or too large raises. Under those two, all branches must return the same tree
+    and shapes, and an example gets no NaN, error or endless loop from a branch that it did not take.
 
     >>> import numpy as np, minigrad as mg
     >>> pick = lambda x, i: mg.switch(i, [np.sqrt, np.square], x)
@@ -105,8 +70,8 @@ def switch(index: Any, branches: Sequence[Callable[..., Tree]], *operands: Tree)
     number = _scalar(index, "The index of switch")
     if number.dtype.kind == "f":
         raise ArgumentError("The index of switch must be an integer, not a float. Use index.astype(int).")
-    if _is_concrete(number):
-        return branches[int(_in_range(number, len(branches)))](*operands)
+    if not is_unknown(number):
+        return branches[int(in_range(number, len(branches)))](*operands)
 
     first = stage(lambda _: branches[0](*operands))
     structure, model = first.outputs.structure, first.outputs.arrays
@@ -122,14 +87,14 @@ def switch(index: Any, branches: Sequence[Callable[..., Tree]], *operands: Tree)
     ]
     captured = [x for branch in staged for x in branch.captured]
     ys = _switch(
-        cast(number, INDEX), *captured, routine=_Switch([branch.program for branch in staged], dtypes)
+        cast(number, INDEX), *captured, routine=Switch([branch.program for branch in staged], dtypes)
     )
     weak = [all(is_weak(s.outputs.leaves[n]) for s in staged) for n in range(len(model))]
     return structure.build(_as_given(ys, weak))
 
 
 def cond(pred: Any, true_fn: Callable[..., Tree], false_fn: Callable[..., Tree], *operands: Tree) -> Tree:
-    """`true_fn(*operands) if pred else false_fn(*operands)`, also where `pred` differs between examples.
+    """`true_fn(*operands) if pred else false_fn(*operands)`, also where `pred` is traced by `vmap` or `jit`.
 
     Only the branch that is taken is differentiated. See `switch` for what holds under `vmap`.
 
@@ -163,7 +128,10 @@ def _next_carry(carry: Tree, start: Flat) -> Tree:
 
 
 def _stage_loop(
-    step: Callable[[Tree, list[Array]], tuple[Tree, Tree]], start: Flat, slices: Sequence[Array] = ()
+    step: Callable[[Tree, list[Array]], tuple[Tree, Tree]],
+    start: Flat,
+    slices: Sequence[Array] = (),
+    sampled: bool = False,
 ) -> tuple[Staged, list[Array], list[bool]]:
     """Record `step(carry, slices)`. A carry that starts as 0 and goes on as floats is recorded twice."""
     carry, weak, count = start.arrays, [is_weak(leaf) for leaf in start.leaves], len(start.arrays)
@@ -173,7 +141,7 @@ def _stage_loop(
         return flatten(_next_carry(new, start))[0], extra
 
     while True:
-        staged = stage(flat_step, [*carry, *slices], weak)
+        staged = stage(flat_step, [*carry, *slices], weak, StagingTrace(sampled))
         ys, leaves = staged.outputs.arrays, staged.outputs.leaves
         dtypes = [
             common_dtype([0 if w else x, leaf], [x, y]) for x, w, y, leaf in zip(carry, weak, ys, leaves)
@@ -182,22 +150,6 @@ def _stage_loop(
         if dtypes == [x.dtype for x in carry] and still_weak == weak:
             return staged, carry, weak
         carry, weak = list(map(cast, carry, dtypes)), still_weak
-
-
-class _While(NamedTuple):
-    """Takes the carry, the test's captured values and the body's."""
-
-    test: Program
-    body: Program
-    carried: int
-
-    def __call__(self, *args: Array) -> list[Array]:
-        split = len(self.test.inputs)
-        carry, for_test, for_body = list(args[: self.carried]), args[self.carried : split], args[split:]
-        while innermost(going := self.test(*carry, *for_test)[0]).any():
-            new = run_where(going, self.body, [*carry, *for_body], carry if is_mapped(going) else None)
-            carry = [cast(y, x.dtype) for y, x in zip(new, carry)]
-        return carry
 
 
 def while_loop(cond_fn: Callable[[Tree], Any], body_fn: Callable[[Tree], Tree], init: Tree) -> Tree:
@@ -216,14 +168,15 @@ def while_loop(cond_fn: Callable[[Tree], Any], body_fn: Callable[[Tree], Tree], 
         return cast(_scalar(cond_fn(carry), "The result of cond_fn"), BOOL)
 
     carry, start = _private(init), flat(init, "init")
-    while _is_concrete(going := test(carry)):
+    # Under jit a loop of known length is recorded too, so as not to unroll it. mg.Batch needs each step.
+    while (not compiling() or is_inspected(*start.arrays)) and not is_unknown(going := test(carry)):
         if not going:
             return carry
         carry = _next_carry(body_fn(carry), start)
 
     body, arrays, weak = _stage_loop(lambda carry, _: (body_fn(carry), None), flat(carry, "the carry"))
     condition = stage(lambda inputs: test(start.structure.build(inputs)), arrays, weak)
-    routine = _While(condition.program, body.program, len(arrays))
+    routine = While(condition.program, body.program, len(arrays))
     return start.structure.build(
         _as_given(_while(*arrays, *condition.captured, *body.captured, routine=routine), weak)
     )
@@ -234,33 +187,6 @@ def _private(init: Tree) -> Tree:
     leaves, structure = flatten(init)
     copies = [snapshot(leaf) if hasattr(settle(leaf), "shape") else leaf for leaf in leaves]
     return structure.build(standing_for(a, b) if isinstance(b, Tracer) else b for a, b in zip(leaves, copies))
-
-
-class _Scan(NamedTuple):
-    """Takes the carry, the sequences and the body's captured values."""
-
-    body: Program
-    carried: int
-    sequences: int
-    length: int
-
-    def __call__(self, *args: Array) -> list[Array]:
-        split = self.carried + self.sequences
-        carry, xs, captured = args[: self.carried], args[self.carried : split], args[split:]
-        rows = []
-        for step in range(self.length):
-            ys = self.body(*carry, *[getitem(x, step) for x in xs], *captured)
-            carry = tuple(cast(y, x.dtype) for y, x in zip(ys, carry))
-            rows.append(ys[self.carried :])
-        if not rows:
-            return [
-                *carry,
-                *[
-                    filled(0, (0, *y.shape), y.dtype, args[0] if args else 0)
-                    for y in self.body.outputs[self.carried :]
-                ],
-            ]
-        return [*carry, *map(stack, zip(*rows))]
 
 
 def scan(
@@ -291,10 +217,10 @@ def scan(
             raise ArgumentError("The function of scan must return a pair: (carry, y). y may be None.")
         return result[0], result[1]
 
-    if not steps or is_staged(*start.arrays, *sequences.arrays):
-        slices = [filled(0, x.shape[1:], x.dtype, x) for x in sequences.arrays]
-        body, arrays, weak = _stage_loop(step, start, slices)
-        routine = _Scan(body.program, len(arrays), len(slices), steps)
+    if not steps or compiling() or is_staged(*start.arrays, *sequences.arrays):
+        slices = [getitem(x, 0) if steps else filled(0, x.shape[1:], x.dtype, x) for x in sequences.arrays]
+        body, arrays, weak = _stage_loop(step, start, slices, sampled=steps > 0)
+        routine = Scan(body.program, len(arrays), len(slices), steps)
         ys = _scan(*arrays, *sequences.arrays, *body.captured, routine=routine)
         carry, stacked = body.outputs.structure.build(_as_given(ys, weak))
         return start.structure.build(carry), stacked

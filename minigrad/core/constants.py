@@ -5,8 +5,8 @@ Locking an array is not enough, since views of it can still write. So a constant
 
 import weakref
 
-from minigrad.backends import HOST, Array
-from minigrad.core.tracer import snapshot
+from minigrad.backends import HOST, Array, backend_of
+from minigrad.core.tracer import Tracer, snapshot
 
 _LARGE = 16_384  # Bytes. Below this a copy is quicker than a search for an earlier one.
 
@@ -23,3 +23,15 @@ def keep(x: Array) -> Array:
         return earlier
     _copies[place] = copy = snapshot(x)
     return copy
+
+
+def keep_compact(x: Array) -> Array:
+    """Like `keep`, but a broadcast array stays one: a million ones take the memory of a single one."""
+    if isinstance(x, Tracer) or 0 not in getattr(x, "strides", ()) or not x.size:
+        return keep(x)
+    return backend_of(x).broadcast_to(snapshot(unstretched(x)), x.shape)
+
+
+def unstretched(x: Array) -> Array:
+    """The smallest view of a plain array that broadcasts back to it."""
+    return x[tuple(slice(None) if stride else slice(1) for stride in x.strides)] if x.shape else x

@@ -69,6 +69,10 @@ class Primitive:
         """The operation that stands for this one in a recorded program."""
         return self
 
+    def staged(self, equation: Any) -> Any:
+        """This operation's equation as it is kept in a program that outlives the present values."""
+        return equation
+
     def __repr__(self) -> str:
         return self.name
 

@@ -30,6 +30,8 @@ class Trace:
     """How many derivatives may come to be taken through this trace."""
     may_peek = True
     """Whether the engine may take a shortcut that is valid only for the values at hand."""
+    stages = False
+    """Whether it records a program for all values, so that the ones at hand are only a sample."""
 
     def __init__(self) -> None:
         self.level: float = next(_levels)
@@ -160,6 +162,16 @@ def surely_none(mask: Array) -> bool:
 def is_recorded(*values: Array) -> bool:
     """Whether a program is being written down from any of these values."""
     return any(not trace.may_peek for trace in layers(*values))
+
+
+def is_staged(*values: Array) -> bool:
+    return any(trace.stages for trace in layers(*values))
+
+
+def is_inspected(*values: Array) -> bool:
+    """Whether the newest recording of these values is one that a tool, such as `mg.Batch`, will read."""
+    recorders = [trace for trace in layers(*values) if not trace.may_peek]
+    return bool(recorders) and not max(recorders, key=lambda trace: trace.level).stages
 
 
 def is_differentiated(value: Array) -> bool:

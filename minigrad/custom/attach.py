@@ -6,6 +6,7 @@ operation, which leaves their values alone and answers each question about a der
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from minigrad.backends import Array
@@ -17,6 +18,7 @@ from minigrad.core.tracer import Trace, innermost, is_differentiated, layers, li
 from minigrad.ops.elementwise import cast, isfinite, stop_gradient, where
 from minigrad.ops.index import all_batched
 from minigrad.ops.reduce import reduce_max
+from minigrad.program.program import Equation
 from minigrad.transforms import selection
 from minigrad.transforms.forward import PUSHFORWARDS
 from minigrad.transforms.pullbacks import Pullback
@@ -45,6 +47,10 @@ class Rule:
         """The whole call once more, on other operands, for a program that is being replayed."""
         raise NotImplementedError
 
+    def lasting(self) -> "Rule | None":
+        """A rule whose `again` needs nothing from the present run, if there is one."""
+        return None
+
 
 class _Attach(Primitive):
     """`op(*results, *operands, rule=..., count=len(results))` gives the results."""
@@ -53,6 +59,14 @@ class _Attach(Primitive):
 
     def recorded(self) -> Primitive:
         return custom_call
+
+    def staged(self, equation: Equation) -> Equation:
+        rule = equation.params["rule"].lasting()
+        return (
+            equation
+            if rule is None
+            else without_body(replace(equation, params=equation.params | {"rule": rule}))
+        )
 
 
 class _CustomCall(Primitive):
@@ -66,6 +80,14 @@ class _CustomCall(Primitive):
 
 _attach = _Attach("custom", define=lambda xp, *args, rule, count: args[:count], multiple=True, listed=False)
 custom_call = _CustomCall("custom", define=_attach.define, multiple=True, listed=False)
+
+
+def without_body(equation: Equation) -> Equation:
+    """A custom call is recorded with its body's results in front of its operands. A replay ignores those."""
+    if equation.op is not custom_call:
+        return equation
+    inputs = equation.inputs[equation.params["count"] :]
+    return replace(equation, inputs=inputs, params=equation.params | {"count": 0})
 
 
 def attach(rule: Rule, ys: Arrays, args: Arrays) -> list[Array]:
@@ -128,7 +150,7 @@ def _pushforward(op: Primitive, tangents: Derivatives, ys: Arrays, values: list[
     return params["rule"].push(tangents[params["count"] :], ys, values[params["count"] :])
 
 
-class _Mapped(Rule):
+class MappedRule(Rule):
     """A rule written for one example, applied to all: `vmap` must batch the rule as well as the body."""
 
     def __init__(self, rule: Rule, trace: MapTrace, batched: Sequence[bool]) -> None:
@@ -165,6 +187,10 @@ class _Mapped(Rule):
         with self._reopened() as (trace, hidden):
             return _shown(trace, self.rule.again(hidden(args, self.batched)))
 
+    def lasting(self) -> Rule | None:
+        rule = self.rule.lasting()
+        return rule and MappedRule(rule, self.trace, self.batched)
+
 
 def _shown(trace: MapTrace, found: Derivatives) -> list[Any]:
     def show(x: Any) -> Any:
@@ -178,7 +204,7 @@ def _shown(trace: MapTrace, found: Derivatives) -> list[Any]:
 def _batch(trace: MapTrace, op: Primitive, values: list[Array], batched: list[bool], params: Any) -> Any:
     count = params["count"]
     ys = all_batched(values, batched)[:count]
-    return op(*ys, *values[count:], rule=_Mapped(params["rule"], trace, batched[count:]), count=count)
+    return op(*ys, *values[count:], rule=MappedRule(params["rule"], trace, batched[count:]), count=count)
 
 
 PULLBACKS[_Attach], PUSHFORWARDS[_Attach], BATCHERS[_Attach] = _pullback, _pushforward, _batch

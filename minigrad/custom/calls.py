@@ -11,12 +11,13 @@ from minigrad.core.sparse import Selected
 from minigrad.core.tracer import (
     Tracer,
     is_differentiated,
-    is_recorded,
+    is_inspected,
+    is_staged,
     layers,
     settle,
     snapshot,
 )
-from minigrad.core.tree import Structure, Tree, flatten, tree_map
+from minigrad.core.tree import Structure, Tree, flatten
 from minigrad.custom.attach import Arrays, Derivatives
 from minigrad.custom.closures import reachable
 from minigrad.errors import (
@@ -42,33 +43,37 @@ class Call:
 
     def __init__(self, name: str, args: tuple[Tree, ...], keywords: dict[str, Tree]) -> None:
         self.name, self.count = name, len(args)
-        keywords = tree_map(settle, keywords)
-        for keyword, tree in keywords.items():
-            if any(map(is_differentiated, flatten(tree)[0])):
-                raise CapturedValueError(
-                    f"`{name}` got a value that is being differentiated as the keyword `{keyword}`, "
-                    "but keywords are constants. Pass it by position, "
-                    "and return its gradient; or wrap it in mg.stop_gradient."
-                )
-        leaves, self.structure = flatten((tree_map(settle, args), keywords))
+        leaves, self.structure = flatten((args, keywords))
+        leaves = [settle(leaf) for leaf in leaves]
         self.numbers = [n for n, leaf in enumerate(leaves) if _is_operand(leaf)]
         self.others = [None if n in self.numbers else leaf for n, leaf in enumerate(leaves)]
         given = [leaves[n] for n in self.numbers]
-        self.python = [type(leaf) is float for leaf in given]
+        self.python = [type(leaf) is float or _is_staged_number(leaf) for leaf in given]
+        names = [name for name, tree in keywords.items() for _ in flatten(tree)[0]]
+        first = len(leaves) - len(names)
+        self.keywords = {k: names[n - first] for k, n in enumerate(self.numbers) if n >= first}
+        """For each operand that is part of a keyword argument, that keyword."""
+        self.refuse_keywords(given)
         # A Python number that is being differentiated arrives as a NumPy scalar, which has a shape and does
         # not raise at 1 / 0. It takes the precision of the arrays beside it, so that it widens nothing.
         floats = [x.dtype for x in given if not is_weak(x) and x.dtype.kind == "f"]
         self.only_numbers = not floats
         self.operands = [
-            cast(x, result_type(*floats)) if floats and isinstance(x, Tracer) and x.weak else as_array(x)
-            for x in given
+            cast(x, result_type(*floats)) if floats and is_weak(x) and not python else as_array(x)
+            for x, python in zip(given, self.python)
         ]
+
+    def refuse_keywords(self, operands: Arrays) -> None:
+        refuse_keywords(self.name, self.keywords, operands)
 
     def arguments(self, operands: Arrays) -> tuple[tuple[Tree, ...], dict[str, Tree]]:
         """The arguments and keywords, with private copies of these operands in their places."""
         leaves = list(self.others)
         for n, x, was_python in zip(self.numbers, operands, self.python):
-            leaves[n] = as_python_number(snapshot(x)) if was_python else snapshot(x)
+            x = snapshot(x)
+            if was_python and not x.shape:
+                x = as_python_number(x) if isinstance(x, Tracer) else x.item()
+            leaves[n] = x
         return self.structure.build(leaves)
 
     def results(self, structure: Structure, ys: Arrays) -> Tree:
@@ -109,6 +114,21 @@ class Call:
         ]
 
 
+def refuse_keywords(name: str, keywords: dict[int, str], operands: Arrays) -> None:
+    for n, keyword in keywords.items():
+        if is_differentiated(operands[n]):
+            raise CapturedValueError(
+                f"`{name}` got a value that is being differentiated as the keyword `{keyword}`, "
+                "but keywords are constants. Pass it by position, "
+                "and return its gradient; or wrap it in mg.stop_gradient."
+            )
+
+
+def _is_staged_number(leaf: Any) -> bool:
+    """Whether it would be a Python number, were it not for `jit`."""
+    return is_weak(leaf) and is_staged(leaf) and not is_differentiated(leaf)
+
+
 def _is_operand(leaf: Any) -> bool:
     return isinstance(leaf, float) or (hasattr(leaf, "dtype") and not isinstance(leaf, type))
 
@@ -141,7 +161,7 @@ def if_any_selected(given: Derivatives, found: Derivatives, entrywise: bool = Fa
     present = [d for d in given if d is not None]
     if not present or any(type(d) is not Selected for d in present):
         return found
-    if not entrywise and is_recorded(*[d.mask for d in present]):  # It would count as mixing the examples.
+    if not entrywise and is_inspected(*[d.mask for d in present]):  # It would count as mixing the examples.
         return found
     mask = reduce(logical_or, [d.mask for d in present]) if entrywise else None
     anywhere = reduce(

@@ -6,13 +6,15 @@ from typing import Any
 from minigrad.backends import Array
 from minigrad.core.constants import keep
 from minigrad.core.primitive import Primitive
-from minigrad.core.scope import Scope
-from minigrad.core.tracer import Trace, Tracer, is_differentiated, is_recorded, settle, snapshot
+from minigrad.core.scope import Scope, compiling
+from minigrad.core.tracer import Trace, Tracer, is_differentiated, is_inspected, is_recorded, settle, snapshot
 from minigrad.core.tree import Tree, flatten, tree_map
 from minigrad.custom.attach import Arrays, Derivatives, Rule, attach, constant, same_values
 from minigrad.errors import ArgumentError
 from minigrad.numpy_api.traced import TracedArray
 from minigrad.source import name_of
+from minigrad.staging.nested import Nested
+from minigrad.staging.trace import StagingTrace, stage
 from minigrad.transforms.boundary import Flat, flat, standing_for
 from minigrad.transforms.linearize import Reverse, forward
 from minigrad.transforms.variable import Variable
@@ -116,6 +118,8 @@ def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
         tracers = [
             leaf for leaf in flatten(arguments)[0] if isinstance(leaf, Tracer) and type(leaf) is not Variable
         ]
+        if compiling() and not is_inspected(*tracers):
+            return _as_one_equation(lambda _: f(*arguments[0], **arguments[1]))
         if is_recorded(*tracers):  # The tools that read a program should see every step.
             return f(*args, **keywords)
 
@@ -138,6 +142,16 @@ def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
         return outputs.structure.build(standing_for(x, y) if isinstance(y, Tracer) else y for x, y in pairs)
 
     return checkpointed
+
+
+_checkpoint = Nested("checkpoint")
+
+
+def _as_one_equation(f: Callable[[Any], Tree]) -> Tree:
+    """The backward pass of a routine runs that routine again, which is just what a checkpoint is for."""
+    program, captured, outputs = stage(f, trace=StagingTrace(sampled=True))
+    pairs = zip(outputs.leaves, map(snapshot, _checkpoint(*captured, routine=program)))
+    return outputs.structure.build(standing_for(x, y) if isinstance(y, Tracer) else y for x, y in pairs)
 
 
 def _private(leaf: Any) -> Any:

@@ -1,5 +1,6 @@
 """`mg.primitive`: a new operation, whose code stays opaque and whose derivative is declared beside it."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -49,19 +50,27 @@ class UserPrimitive:
 
     def __call__(self, *args: Tree, **keywords: Tree) -> Tree:
         call = Call(name_of(self._function), args, keywords)
-        rule = _DeclaredRule(self, call)
+        rule = DeclaredRule(self, call)
         results = rule.again(call.operands)
         return call.results(rule.structure, results)
 
 
-class _DeclaredRule(Rule):
+class DeclaredRule(Rule):
     structure: Structure
     """Of the results. It is known once the function has run."""
 
     def __init__(self, primitive: UserPrimitive, call: Call) -> None:
         self.primitive, self.call, self.name = primitive, call, call.name
 
+    def lasting(self) -> Rule:
+        call = copy.copy(self.call)
+        call.operands = []
+        rule = DeclaredRule(self.primitive, call)
+        rule.structure = self.structure
+        return rule
+
     def again(self, args: Arrays) -> Arrays:
+        self.call.refuse_keywords(args)
         return attach(self, run_opaquely(self.name, self._run, args, self.primitive._independent), args)
 
     def _run(self, *arrays: Array) -> Arrays:

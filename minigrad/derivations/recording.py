@@ -13,9 +13,9 @@ from minigrad.batches.follow import Flow
 from minigrad.batches.routes import Place
 from minigrad.core.primitive import Primitive
 from minigrad.core.tree import Tree, flatten
-from minigrad.custom.attach import custom_call
+from minigrad.custom.attach import without_body
 from minigrad.numpy_api.convert import as_array, as_float
-from minigrad.program.program import Atom, Equation, Program, Var
+from minigrad.program.program import Atom, Program, Var
 from minigrad.program.record import RecordTrace
 from minigrad.source import is_users
 from minigrad.transforms.boundary import standing_for
@@ -151,7 +151,7 @@ def simplified(recording: Recording, count: int) -> Recording:
         return fixed.get(x, x) if isinstance(x, Var) else x
 
     equations = []
-    for equation in map(_without_body, program.equations):
+    for equation in map(without_body, program.equations):
         inputs = [atom(x) for x in equation.inputs]
         if fixed and not any(isinstance(x, Var) for x in inputs):
             fixed |= {var: values[var] for var in equation.outputs}
@@ -164,15 +164,6 @@ def simplified(recording: Recording, count: int) -> Recording:
     program = Program(program.inputs[:count], equations, [atom(y) for y in program.outputs]).pruned()
     arrays, kept = recording.arrays[:count], (recording, fixed)
     return replace(recording, program=program, arrays=arrays, words=words, batch_axes=axes, kept_alive=kept)
-
-
-def _without_body(equation: Equation) -> Equation:
-    """A custom call is recorded with its body's results in front of its operands. A replay ignores those."""
-    if equation.op is not custom_call:
-        return equation
-    return replace(
-        equation, inputs=equation.inputs[equation.params["count"] :], params=equation.params | {"count": 0}
-    )
 
 
 def word_for(path: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from minigrad.backends import Array
 from minigrad.backends.metadata import broadcast_shapes
-from minigrad.core.tracer import innermost
+from minigrad.core.tracer import innermost, is_staged
 from minigrad.errors import ArgumentError, UnsupportedError
 from minigrad.numpy_api.convert import as_array, as_shape, one_axis, promote, some_axes, with_dtype
 from minigrad.numpy_api.registry import implements
@@ -50,7 +50,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
 def _is_fortran(x: Array, order: str) -> bool:
     if order in ("C", "F", None):
         return order == "F"
-    if order in ("A", "K") and (x.ndim < 2 or innermost(x).flags.c_contiguous):
+    if order in ("A", "K") and (x.ndim < 2 or (innermost(x).flags.c_contiguous and not is_staged(x))):
         return False
     raise UnsupportedError(
         f"order={order!r} depends on how the array lies in memory, which a traced value does not keep. "

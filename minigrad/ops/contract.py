@@ -38,7 +38,7 @@ class _Plan(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _plan(spec: str) -> _Plan:
+def matrix_product(spec: str) -> _Plan:
     a, b, result = terms(spec)
     # Let the rows come from the operand whose index leads, so that the result is laid out in order.
     swap = next((n in b for n in result if (n in a) != (n in b)), False)
@@ -61,7 +61,7 @@ def _plan(spec: str) -> _Plan:
 
 
 def _contract(xp: Backend, a: Array, b: Array, spec: str) -> Array:
-    swap, a_axes, b_axes, result_axes, stack, summed, already_matrices = _plan(spec)
+    swap, a_axes, b_axes, result_axes, stack, summed, already_matrices = matrix_product(spec)
     if swap:
         a, b = b, a
     a, b = a.transpose(a_axes), b.transpose(b_axes)

@@ -4,7 +4,6 @@ A rule cannot simply raise there, since the caller may want only the other resul
 tangents. Selections wipe what nobody uses, and a NaN that survives them becomes an error that says why.
 """
 
-from collections.abc import Sequence
 from contextvars import ContextVar
 from math import nan
 from typing import NamedTuple
@@ -12,16 +11,17 @@ from typing import NamedTuple
 from minigrad.backends import Array, Backend
 from minigrad.blocks import Block, holding
 from minigrad.core.primitive import General
-from minigrad.core.tracer import innermost, is_recorded, library, surely_none
+from minigrad.core.tracer import innermost, is_inspected, is_recorded, is_staged, library, surely_none
 from minigrad.errors import UndefinedDerivativeError
 from minigrad.ops.elementwise import isnan, number, where
+from minigrad.ops.reduce import reduce_any
 from minigrad.ops.shape import Axes, broadcast_to
 
 
 class Reason(NamedTuple):
     why: str
     applies: Array
-    """One truth value. On a GPU, the host does not know it yet."""
+    """One truth value. On a GPU or under `jit`, the host does not know it yet."""
 
 
 _reasons: ContextVar[list[Reason] | None] = ContextVar("reasons", default=None)
@@ -33,12 +33,21 @@ def undefined_where(mask: Array, tangent: Array, why: str) -> Array:
         return tangent
     if (reasons := _reasons.get()) is not None and _has_numbers(mask):
         reasons.append(Reason(why, innermost(mask).any()))
+    elif reasons is not None and _is_for_later(mask):
+        whole = mask
+        while not whole.owner.stages:  # Down to where vmap's examples are one array.
+            whole = whole.value
+        reasons.append(Reason(why, reduce_any(whole, axis=tuple(range(whole.ndim)), keepdims=False)))
     watched = watch(tangent, broadcast_to(mask, tangent.shape), axis=(), why=why, backward=False)
     return watched * where(mask, number(nan, tangent), 1)
 
 
 def _has_numbers(x: Array) -> bool:
     return not is_recorded(x) and not library(x).exact
+
+
+def _is_for_later(x: Array) -> bool:
+    return is_staged(x) and not is_inspected(x)
 
 
 def _watch(xp: Backend, d: Array, mask: Array, axis: Axes, why: str, backward: bool) -> Array:
@@ -66,12 +75,16 @@ def collecting_reasons(reasons: list[Reason]) -> Block:
 
 
 def any_undefined() -> bool:
-    return any(reason.applies for reason in _reasons.get() or ())
+    return any(_has_numbers(applies) and applies for _, applies in _reasons.get() or ())
 
 
-def refuse_undefined(reasons: list[Reason], tangents: Sequence[Array | None]) -> None:
-    for tangent in tangents if reasons else ():
-        if tangent is not None and _has_numbers(tangent):
+def refusing_undefined(reasons: list[Reason], tangent: Array | None) -> Array | None:
+    """`tangent`, unless a NaN in it has one of these reasons. Under `jit` the check becomes a step."""
+    for why, applies in reasons:
+        if tangent is not None and _is_for_later(tangent):
+            mask = broadcast_to(applies, tangent.shape)
+            tangent = watch(tangent, mask, axis=(), why=why, backward=True)
+        elif tangent is not None and _has_numbers(tangent) and _has_numbers(applies):
             spoilt = innermost(isnan(tangent)).any()
-            for why, applies in reasons:
-                library(spoilt).require(~(spoilt & applies), UndefinedDerivativeError, why)
+            library(spoilt).require(~(spoilt & applies), UndefinedDerivativeError, why)
+    return tangent

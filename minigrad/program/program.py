@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from minigrad.backends import Array
@@ -20,6 +21,10 @@ class Var:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
 
 
 Atom = Any
@@ -53,9 +58,12 @@ class Program:
         """The value of every variable, for these inputs."""
         values = dict(zip(self.inputs, arrays, strict=True))
         for equation in self.equations:
-            y = equation.op(*[read(values, atom) for atom in equation.inputs], **equation.params)
+            y = self.step(equation, [read(values, atom) for atom in equation.inputs])
             values.update(zip(equation.outputs, y if equation.op.multiple else [y], strict=True))
         return values
+
+    def step(self, equation: Equation, operands: list[Array]) -> Any:
+        return equation.op(*operands, **equation.params)
 
     def pruned(self) -> "Program":
         """The program without the equations that its outputs do not depend on."""

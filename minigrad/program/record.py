@@ -12,7 +12,7 @@ from minigrad.core.tracer import Trace, Tracer, snapshot
 from minigrad.numpy_api import registry
 from minigrad.numpy_api.traced import TracedArray
 from minigrad.program.program import Atom, Equation, Program, Var
-from minigrad.source import is_users, user_line
+from minigrad.source import Line, is_users, replay, user_line
 
 
 class RecordedTracer(TracedArray):
@@ -29,7 +29,9 @@ def _called(op: Primitive, params: dict[str, Any]) -> str:
     while frame is not None and not is_users(frame):
         if frame.f_code is registry.call.__code__:
             name = frame.f_locals["name"].removeprefix("scipy.special.")
-        elif frame.f_globals["__name__"] == "minigrad.nn":
+        elif frame.f_code is replay.__code__ and frame.f_locals["equation"].op is op:
+            return frame.f_locals["equation"].called
+        elif frame.f_globals.get("__name__") == "minigrad.nn":
             name = frame.f_code.co_name
         frame = frame.f_back
     return name
@@ -57,12 +59,15 @@ class RecordTrace(Trace):
     def atom(self, x: Array) -> Atom:
         return x.variable if self.owns(x) else keep(x)
 
+    def line(self) -> Line:
+        return user_line()
+
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
         y = op(*[x.value if self.owns(x) else x for x in args], **params)
         results = [RecordedTracer(self, x, Var(x.shape, x.dtype)) for x in (y if op.multiple else [y])]
         inputs, outputs = [self.atom(x) for x in args], [x.variable for x in results]
         self.equations.append(
-            Equation(op.recorded(), inputs, params, outputs, user_line(), _called(op, params))
+            Equation(op.recorded(), inputs, params, outputs, self.line(), _called(op, params))
         )
         if op.differentiable and any(isinstance(atom, Var) and atom in self._smooth for atom in inputs):
             self._smooth.update(outputs)

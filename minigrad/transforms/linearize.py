@@ -8,7 +8,7 @@ from minigrad.core.tracer import snapshot
 from minigrad.core.tree import Tree
 from minigrad.errors import ArgumentError
 from minigrad.ops.shape import filled
-from minigrad.ops.undefined import Reason, collecting_reasons, refuse_undefined
+from minigrad.ops.undefined import Reason, collecting_reasons, refusing_undefined
 from minigrad.transforms.boundary import Flat, flat, standing_for, unwrapped
 from minigrad.transforms.forward import ForwardTrace
 from minigrad.transforms.reverse import ReverseTrace
@@ -63,8 +63,7 @@ def forward(
         ]
         outputs = flat(f(inputs.structure.build(tracers)), "the result")
     values = [y.value if trace.owns(y) else snapshot(y) for y in outputs.arrays]
-    found = [dense(y.tangent) if trace.owns(y) else None for y in outputs.arrays]
-    refuse_undefined(reasons, found)
+    found = [refusing_undefined(reasons, dense(y.tangent)) if trace.owns(y) else None for y in outputs.arrays]
     if masks:
         found = [y.tangent if trace.owns(y) else None for y in outputs.arrays]
     return Flat(values, outputs.structure, values), found

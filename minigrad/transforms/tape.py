@@ -23,7 +23,7 @@ _Reads = dict[Variable, list[tuple[Array, int]]]
 """For each value that a Variable had when it was read: that value, and its node."""
 
 
-class _TapeTrace(ReverseTrace, Scope):
+class TapeTrace(ReverseTrace, Scope):
     def __init__(self, persistent: bool) -> None:
         super().__init__()
         self.persistent = persistent
@@ -59,7 +59,7 @@ class _Walk:
     """One question to a tape: the derivatives of some targets by some sources."""
 
     def __init__(
-        self, trace: _TapeTrace, record: ReverseTrace, reads: _Reads, target: Tree, sources: Tree
+        self, trace: TapeTrace, record: ReverseTrace, reads: _Reads, target: Tree, sources: Tree
     ) -> None:
         self.trace, self.record, self.reads = trace, record, reads
         leaves, structure = flatten(target)
@@ -139,7 +139,7 @@ class GradientTape(Block):
 
     def __init__(self, persistent: bool = False) -> None:
         self._persistent = persistent
-        self._trace: _TapeTrace | None = None
+        self._trace: TapeTrace | None = None
         self._record = ReverseTrace()
         self._reads: _Reads = {}
         self._spent = False
@@ -147,7 +147,7 @@ class GradientTape(Block):
     def _begin(self) -> None:
         if self._trace is not None:
             raise ArgumentError("A tape records one `with` block. Make a new mg.GradientTape for another.")
-        trace = _TapeTrace(self._persistent)
+        trace = TapeTrace(self._persistent)
         # The record is the tape's, and goes when the tape does. See `ReverseTrace.detached`.
         self._record.nodes, self._reads, self._trace = trace.nodes, trace.reads, trace
         trace.open()
@@ -220,7 +220,7 @@ class GradientTape(Block):
         """A derivative that came out constant is still a target for the open tapes, with slope zero."""
         assert self._trace is not None
         for scope in open_scopes():
-            if isinstance(scope, _TapeTrace) and not scope.closed and scope.level <= self._trace.level:
+            if isinstance(scope, TapeTrace) and not scope.closed and scope.level <= self._trace.level:
                 results = [x if _is_above(scope, x) else _watched(scope, x) for x in map(settle, results)]
         return results
 
@@ -229,7 +229,7 @@ def _is_above(trace: Trace, x: Array) -> bool:
     return isinstance(x, Tracer) and x.owner.level > trace.level
 
 
-def _watched(trace: _TapeTrace, leaf: Any) -> Array:
+def _watched(trace: TapeTrace, leaf: Any) -> Array:
     x = as_float(leaf)
     if trace.owns(x):
         return x

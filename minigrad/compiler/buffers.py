@@ -1,0 +1,96 @@
+"""Works out who holds each array's memory, and until when: what may be overwritten, freed or handed out."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from minigrad.compiler.fuse import fused
+from minigrad.core.primitive import Contraction, Elementwise, Reduction
+from minigrad.ops import elementwise as ops
+from minigrad.program.program import Atom, Equation, Program, Var
+
+_VIEWS = {"reshape", "transpose", "index", "expand_dims", "squeeze"}
+_NEW_ARRAYS = set(
+    """sum any all cumsum cumprod concatenate embed gather scatter_add softmax log_softmax
+    argmax argmin argsort solve inv cholesky pinv""".split()
+)
+
+
+def is_wipe(equation: Equation) -> bool:
+    """Whether it zeroes whole rows that were not selected. Usually all were, and nothing is copied."""
+    if equation.op is not ops.where:
+        return False
+    (mask, x, zero), (y,) = equation.inputs, equation.outputs
+    fits = isinstance(x, Var) and x.shape == y.shape and x.dtype == y.dtype
+    return fits and type(zero) is int and zero == 0 and isinstance(mask, Var) and mask.size < y.size
+
+
+def _makes_new_arrays(equation: Equation) -> bool:
+    op = equation.op
+    if isinstance(op, Elementwise):
+        return op is not ops.round_to  # Some versions of NumPy hand an array of integers straight back.
+    return op is fused or isinstance(op, Contraction | Reduction) or op.name in _NEW_ARRAYS
+
+
+class Buffers:
+    """The inputs and the constants of `program` are somebody else's, and are never written to."""
+
+    def __init__(self, program: Program) -> None:
+        end = len(program.equations)
+        self.last_use: dict[Var, int] = {}
+        self.shares: dict[Var, frozenset[Var]] = {}
+        """For each variable, those new arrays of the program's whose memory it may be using."""
+        self.owned: set[Var] = set()
+        """The variables that are all of such an array, perhaps rearranged, and nothing else."""
+        for step, equation in enumerate(program.equations):
+            self.last_use.update(
+                (x, step) for x in (*equation.inputs, *equation.outputs) if isinstance(x, Var)
+            )
+            self._note(equation)
+        self.last_use.update((y, end) for y in program.outputs if isinstance(y, Var))
+        self.readers: dict[Var, list[Var]] = defaultdict(list)
+        for var, arrays in self.shares.items():
+            for array in arrays:
+                self.readers[array].append(var)
+        self.busy_until = {
+            array: max(map(self.last_use.__getitem__, xs)) for array, xs in self.readers.items()
+        }
+
+    def _note(self, equation: Equation) -> None:
+        if equation.op.name in _VIEWS or is_wipe(equation):
+            x, (y,) = equation.inputs[equation.op is ops.where], equation.outputs
+            if isinstance(x, Var):
+                self.shares[y] = self.shares.get(x, frozenset())
+                if x in self.owned and x.size == y.size:
+                    self.owned.add(y)
+        elif _makes_new_arrays(equation):
+            self.shares.update((y, frozenset([y])) for y in equation.outputs)
+            self.owned.update(equation.outputs)
+        else:  # For all we know, it hands back its operands.
+            arrays = [self.shares.get(x, ()) for x in equation.inputs if isinstance(x, Var)]
+            self.shares.update(dict.fromkeys(equation.outputs, frozenset().union(*arrays)))
+
+    def spare(self, step: int, equation: Equation, y: Var, taken: Sequence[Var] = ()) -> Var | None:
+        """An operand of the equation at `step` whose memory can take its result `y`."""
+        operands = [x for x in equation.inputs if isinstance(x, Var)]
+        for x in operands:
+            if x in self.owned and x.shape == y.shape and x.dtype == y.dtype and x not in taken:
+                (array,) = self.shares[x]
+                alone = all(other is x or array not in self.shares.get(other, ()) for other in operands)
+                if alone and self.busy_until[array] == step:
+                    return x
+        return None
+
+    def finished(self, step: int, equation: Equation) -> list[Var]:
+        """The variables that the program made, and that nothing reads after `step`."""
+        touched = dict.fromkeys(x for x in (*equation.inputs, *equation.outputs) if isinstance(x, Var))
+        return [x for x in touched if self.last_use[x] == step and x in self.shares]
+
+    def must_copy(self, outputs: Sequence[Atom]) -> list[bool]:
+        """For each result, whether handing it out as it is would let the caller change something else."""
+        given: set[Var] = set()
+        answers = []
+        for y in outputs:
+            free = isinstance(y, Var) and y in self.owned and given.isdisjoint(self.shares[y])
+            given.update(self.shares[y] if free else ())
+            answers.append(not free and hasattr(y, "shape"))
+        return answers

@@ -1,0 +1,136 @@
+"""`mg.jit`: record a function once for each kind of call, and run generated code from then on."""
+
+import operator
+import re
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+from minigrad.backends import symbol_reader
+from minigrad.compiler.recording import Recording, record
+from minigrad.compiler.signature import Signature, Static
+from minigrad.core.tracer import innermost, settle
+from minigrad.core.tree import Tree
+from minigrad.errors import ArgumentError, NeedsValuesError
+from minigrad.source import name_of
+from minigrad.transforms import nans
+from minigrad.transforms.wrapping import argument_names, named_after
+
+_MOST_RECORDINGS = 64
+
+
+class Jitted:
+    """What `mg.jit` returns."""
+
+    def __init__(self, f: Callable[..., Tree], argnums: Sequence[int], argnames: Sequence[str]) -> None:
+        named_after(f)(self)
+        self.__doc__ = f.__doc__
+        self._takes_batches = getattr(f, "_takes_batches", False)
+        self._f, self._argnums, self._argnames = f, argnums, argnames
+        # From least to most recently used. Beside a recording stand the Variables whose ids are in its key.
+        self._recordings: dict[Hashable, tuple[Recording | None, Any]] = {}
+
+    def __call__(self, *args: Tree, **keywords: Tree) -> Tree:
+        if nans.watchers or symbol_reader.get():  # These two need to see each step as the function takes it.
+            return self._f(*args, **keywords)
+        call = self._marked(args, keywords) if self._argnums or self._argnames else (args, keywords)
+        signature = Signature(call if keywords else call[0])
+        # An inner derivative is computed in a way that an outer one can follow only if it sees that one.
+        recording = None if signature.relayed else self._recording(call, signature)
+        return (
+            self._f(*args, **keywords) if recording is None else recording(signature.arrays, signature.plain)
+        )
+
+    def source(self, *args: Tree, **keywords: Tree) -> str:
+        """The generated code that runs for these arguments. On a GPU, its CUDA kernels follow it."""
+        call = self._marked(args, keywords)
+        signature = Signature(call if keywords else call[0])
+        recording = self._recording(call, signature) or self._record(call, signature)
+        arrays = [*signature.arrays, *map(settle, recording.reads)]
+        return recording.program.code(list(map(innermost, arrays)))[1]
+
+    def _recording(self, call: Tree, signature: Signature) -> Recording | None:
+        recordings, key = self._recordings, (bool(call[1]), signature.key)
+        entry = recordings.pop(key, None)
+        if entry is None:
+            try:
+                entry = self._record(call, signature), signature.variables
+            except NeedsValuesError:
+                entry = None, signature.variables
+            if entry[0] is not None and not entry[0].lasts:
+                return entry[0]
+            for oldest in list(recordings)[: 1 - _MOST_RECORDINGS]:
+                recordings.pop(oldest, None)
+        recordings[key] = entry
+        return entry[0]
+
+    def _record(self, call: Tree, signature: Signature) -> Recording:
+        (args, keywords), names = call, [re.sub(r"\W+", "_", name_of(self._f), flags=re.ASCII).strip("_")]
+        for name, tree in [*zip(argument_names(self._f, args), args), *keywords.items()]:
+            count = len(Signature(tree).arrays)
+            names += [name] if count == 1 else [f"{name}_{n}" for n in range(count)]
+        names = [name if name.isidentifier() and name.isascii() else "x" for name in names]
+        return record(self._f, call, signature, names)
+
+    def _marked(self, args: tuple[Tree, ...], keywords: dict[str, Tree]) -> Tree:
+        """The call, with its static arguments marked, whether they come by position or by name."""
+        if any(n < -len(args) for n in self._argnums):
+            raise ArgumentError(
+                f"static_argnums={self._argnums}, but there are {len(args)} positional arguments."
+            )
+        positions = {n if n >= 0 else n + len(args) for n in self._argnums}
+        names = argument_names(self._f, range(max([len(args), *[n + 1 for n in positions]])))
+        static = {*self._argnames, *[names[n] for n in positions]}
+        return (
+            tuple([Static(x, name) if name in static else x for name, x in zip(names, args)]),
+            {name: Static(x, name) if name in static else x for name, x in keywords.items()},
+        )
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        """On a method, `self` is closed over. Each instance has its own recordings."""
+        if instance is None:
+            return self
+        shifted = [n - 1 if n > 0 else n for n in self._argnums if n]
+        bound = Jitted(self._f.__get__(instance, owner), shifted, self._argnames)
+        if hasattr(instance, "__dict__") and hasattr(self, "_attribute"):
+            vars(instance)[self._attribute] = bound
+        return bound
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._attribute = name
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_recordings": {}}  # Another process records for itself.
+
+    def __repr__(self) -> str:
+        return f"jit({name_of(self._f)})"
+
+
+def jit(
+    f: Callable[..., Tree] | None = None,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+) -> Any:
+    """`f` as generated code, recorded once for each structure, shape, dtype and device of its arguments.
+
+    Python's part of `f` runs only while it is recorded. Variables are read at each call; any other value that
+    `f` closes over is fixed. A Python `if` on an argument raises: use `mg.cond`, or make it static.
+
+    - `static_argnums`, `static_argnames`: arguments that `f` sees as they are, such as sizes and switches.
+      They must be hashable, and each new value is recorded anew. Strings and `None` are always static.
+    - `.source(*args)` on the result gives the generated code.
+
+    It keeps the 64 most recently used recordings. It nests with every transform, and is quickest outermost.
+
+    >>> import numpy as np, minigrad as mg
+    >>> slope = mg.jit(mg.grad(lambda x: np.sum(np.sin(x))))
+    >>> slope(np.zeros(2))
+    array([1., 1.])
+    >>> "np.cos(x)" in slope.source(np.zeros(2))
+    True
+    """
+    if f is None:
+        return partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
+    argnums = static_argnums if isinstance(static_argnums, Sequence) else [static_argnums]
+    argnames = [static_argnames] if isinstance(static_argnames, str) else static_argnames
+    return Jitted(f, tuple(map(operator.index, argnums)), tuple(argnames))

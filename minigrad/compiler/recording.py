@@ -1,0 +1,100 @@
+"""One recording of a function, and how a later call is answered from it."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+from minigrad.backends import Array
+from minigrad.batches.batch import Batch
+from minigrad.compiler.compiled import Compiled
+from minigrad.compiler.signature import Signature, read_variables, with_arrays
+from minigrad.core.tracer import Tracer, layers, settle, snapshot
+from minigrad.core.tree import Tree, flatten
+from minigrad.program.program import Program, Var
+from minigrad.staging.trace import CompilingTrace, stage
+from minigrad.transforms.variable import Variable
+
+
+class Recording:
+    """A program, with the Python side of its inputs and results.
+
+    Its inputs are a call's arrays, and then the values that it `reads`: Variables, and traced values that it
+    closed over. `results` is the tree to return, with anything in the places of the arrays.
+    """
+
+    def __init__(self, program: Compiled, reads: Sequence[Any], results: Tree, weak: Sequence[int]) -> None:
+        self.program, self.reads, self.results, self.weak = program, reads, results, weak
+        leaves, self._structure = flatten(results)
+        self._only_arrays = not any(isinstance(leaf, str | Batch) for leaf in leaves)
+
+    @property
+    def lasts(self) -> bool:
+        """Whether it is good for other calls than the one it was made in."""
+        return all(isinstance(x, Variable) for x in self.reads)
+
+    def __call__(self, arrays: list[Array], plain: bool) -> Tree:
+        if self.reads:
+            arrays = [*arrays, *map(settle, self.reads)]
+            plain = not any(isinstance(x, Tracer) for x in arrays)
+        ys = self.program.run(arrays) if plain else self._traced(arrays)
+        if self.weak:
+            ys = list(ys)
+            for n in self.weak:
+                ys[n] = _as_number(ys[n])
+        return self._structure.build(ys) if self._only_arrays else with_arrays(self.results, iter(ys))
+
+    def _traced(self, arrays: list[Array]) -> list[Array]:
+        arrays = [snapshot(x) if isinstance(x, Tracer) else x for x in arrays]
+        # As one operation, the program would make each result depend on every operand.
+        is_knit = all(
+            all(
+                any(trace in layers(arrays[n]) for n in sources)
+                for sources in self._sources[trace.differentiates]
+            )
+            for trace in layers(*arrays)
+        )
+        return list(map(snapshot, self.program(*arrays) if is_knit else self.program.replay(*arrays)))
+
+    @cached_property
+    def _sources(self) -> dict[bool, list[frozenset[int]]]:
+        return {smooth: _sources(self.program, smooth) for smooth in (False, True)}
+
+
+def _sources(program: Program, smooth: bool) -> list[frozenset[int]]:
+    """For each result, the inputs that it depends on. With `smooth`, only what a derivative would follow."""
+    found = {var: frozenset([n]) for n, var in enumerate(program.inputs)}
+    for equation in program.equations:
+        read = [found[x] for x in equation.inputs if isinstance(x, Var)]
+        follows = equation.op.differentiable or not smooth
+        found.update(dict.fromkeys(equation.outputs, frozenset().union(*read) if follows else frozenset()))
+    results = [y for y in program.outputs if y.dtype.kind == "f" or not smooth]
+    return [found[y] if isinstance(y, Var) else frozenset() for y in results]
+
+
+def _as_number(y: Array) -> Array:
+    """Where Python's arithmetic would have given a Python number. As float64 it would widen float32."""
+    if isinstance(y, Tracer):
+        y.weak = True
+        return y
+    return y.item() if isinstance(y, float) or getattr(y, "device", "cpu") == "cpu" else y
+
+
+def record(f: Callable[..., Tree], call: Tree, signature: Signature, names: Sequence[str] = ()) -> Recording:
+    """Record `f` for `call`, which is `(args, keywords)`. `names` are the function's and its inputs'."""
+    found = []
+
+    def of_arrays(inputs: list[Array]) -> list[Array]:
+        args, keywords = with_arrays(call, iter(inputs))
+        results = read_variables(f(*args, **keywords))
+        taken_apart = Signature(results)
+        found.append((with_arrays(results, repeat(0)), taken_apart.weak))
+        return taken_apart.arrays
+
+    weak = [n in signature.weak for n in range(len(signature.arrays))]
+    program = stage(of_arrays, signature.arrays, weak, trace := CompilingTrace()).program
+    reads = [x if isinstance(x, Variable) else value for x, value, _ in trace.captured.values()]
+    trace.captured.clear()  # Its placeholders point back at it, and a cycle would keep their samples alive.
+    name, *parameters = names or ["f"]
+    parameters += ["read"] * (len(program.inputs) - len(parameters))
+    return Recording(Compiled(program, name, parameters), reads, *found[0])

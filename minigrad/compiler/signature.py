@@ -1,0 +1,119 @@
+"""Takes a call apart: into its arrays, and a key that says which calls can share one recording."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from minigrad.backends import HOST, Array
+from minigrad.batches.batch import Batch, Relayed
+from minigrad.core.tracer import Tracer, library, settle
+from minigrad.core.tree import Tree, flatten
+from minigrad.errors import ArgumentError, UnsupportedError
+from minigrad.numpy_api.convert import as_array, is_weak
+from minigrad.transforms.variable import Variable
+
+_ARRAY = HOST.ndarray
+
+
+@dataclass(frozen=True)
+class Static:
+    """An argument that the function sees as it is. A new value means a new recording."""
+
+    value: Any
+    name: str
+
+
+def _exactly(value: Any) -> Any:
+    """A key under which 1, 1.0 and True differ, as 0.0 and -0.0 do, and NaN equals itself."""
+    if isinstance(value, tuple):
+        return type(value), *map(_exactly, value)
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+class Signature:
+    """The key and the arrays of one call. `weak` lists the positions of those that were Python numbers."""
+
+    __slots__ = ("arrays", "key", "plain", "relayed", "variables", "weak")
+
+    def __init__(self, call: Tree) -> None:
+        self.arrays: list[Array] = []
+        self.weak: list[int] = []
+        self.variables: list[Variable] = []
+        self.plain = True
+        """Whether none of the arrays is traced."""
+        self.relayed = False
+        """Whether a transform around this call is following the batch index."""
+        self.key = self._key(call)
+
+    def _key(self, x: Any) -> Any:
+        if type(x) is _ARRAY:
+            self.arrays.append(x)
+            return x.shape, x.dtype
+        if isinstance(x, tuple | list):
+            return type(x), *map(self._key, x)
+        if isinstance(x, dict):
+            return type(x), tuple(x), *map(self._key, x.values())
+        if x is None or isinstance(x, str):
+            return x
+        if isinstance(x, Variable):  # It stays itself, since a tape inside may be asked about it.
+            self.variables.append(x)
+            return id(x)
+        if isinstance(x, Batch):
+            self.relayed = self.relayed or isinstance(x, Relayed)
+            return type(x), x.axis, self._key(x.value)
+        if isinstance(x, Static):
+            return _static_key(x)
+        if weak := is_weak(x):
+            self.weak.append(len(self.arrays))
+        x = _as_numbers(x)
+        self.arrays.append(x)
+        self.plain = self.plain and not isinstance(x, Tracer)
+        xp = library(x)
+        return (x.shape, x.dtype) if xp is HOST and not weak else (x.shape, x.dtype, xp.name, weak)
+
+
+def _static_key(argument: Static) -> Any:
+    value = argument.value
+    try:
+        if isinstance(value, Tracer) and not isinstance(value, Variable):
+            raise TypeError
+        hash(key := _exactly(value))
+    except TypeError:
+        kind = "traced value" if isinstance(value, Tracer) else type(value).__name__
+        raise ArgumentError(
+            f"The static argument {argument.name} is a {kind}, but jit must hash it to find its recording. "
+            "Pass a number, a string or a tuple of those; arrays belong in the other arguments."
+        ) from None
+    return Static, key
+
+
+def _as_numbers(x: Any) -> Array:
+    try:
+        return as_array(x)
+    except UnsupportedError as error:
+        if hasattr(x, "dtype") or isinstance(x, complex):
+            raise
+        raise UnsupportedError(
+            f"{error.args[0].partition('. ')[0]}. Arguments and results of a recorded function are arrays, "
+            "numbers, strings, or trees of them. Name any other argument in static_argnums, or close over it."
+        ) from None
+
+
+def with_arrays(tree: Tree, arrays: Iterator[Array]) -> Tree:
+    """`tree` with these arrays in the places where `Signature` found some."""
+
+    def put(leaf: Any) -> Any:
+        if isinstance(leaf, Batch):
+            return type(leaf)(with_arrays(leaf.value, arrays), leaf.axis)
+        if isinstance(leaf, Static):
+            return leaf.value
+        return leaf if isinstance(leaf, str | Variable) else next(arrays)
+
+    leaves, structure = flatten(tree)
+    return structure.build(list(map(put, leaves)))
+
+
+def read_variables(tree: Tree) -> Tree:
+    """A Variable that is returned is read, like any other."""
+    leaves, structure = flatten(tree)
+    return structure.build(settle(x) if isinstance(x, Variable) else x for x in leaves)

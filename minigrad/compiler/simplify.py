@@ -1,0 +1,205 @@
+"""Rewrites a program into one that gives the same values with less work.
+
+The result is only ever run, never differentiated, so whatever steers derivatives is taken out. Each rewrite
+holds for every float, NaN and infinity included. That is why `0 * x` and `x - x` are left alone.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from minigrad.backends import HOST, HOST_TYPES, PYTHON_NUMBERS, Array
+from minigrad.backends.metadata import Shape, broadcast_shapes, quietly
+from minigrad.core.constants import unstretched
+from minigrad.core.primitive import PRIMITIVES, Elementwise
+from minigrad.custom.attach import MappedRule, Rule, custom_call
+from minigrad.custom.recorded import RecordedFunction
+from minigrad.custom.rule import Refusal
+from minigrad.errors import ArgumentError
+from minigrad.ops import elementwise as ops
+from minigrad.ops.shape import expand_dims, stretch
+from minigrad.program.program import Atom, Equation, Program, Var, read
+from minigrad.staging.nested import Mapped, Nested, Routine
+
+run = Nested("run")
+"""Calls a routine that has no other name."""
+
+_SMALL = 1024
+"""Constants with at most this many entries are compared by value, and computed while compiling."""
+
+
+def simplified(program: Program) -> Program:
+    rewriter = _Rewriter()
+    outputs = rewriter.inline(program, program.inputs)
+    return Program(program.inputs, rewriter.equations, outputs).pruned()
+
+
+def shape_of(atom: Atom) -> Shape:
+    return getattr(atom, "shape", ())
+
+
+class _Rewriter:
+    def __init__(self) -> None:
+        self.equations: list[Equation] = []
+        self.sources: dict[Var, Equation] = {}
+        self.seen: dict[Hashable, list[Atom]] = {}
+
+    def inline(self, program: Program, inputs: Sequence[Atom]) -> list[Atom]:
+        atoms = dict(zip(program.inputs, inputs))
+        for equation in program.equations:
+            atoms.update(
+                zip(equation.outputs, self.rewrite(equation, [read(atoms, x) for x in equation.inputs]))
+            )
+        return [read(atoms, y) for y in program.outputs]
+
+    def rewrite(self, equation: Equation, inputs: list[Atom]) -> list[Atom]:
+        """The atoms that stand for the results of `equation`, given those that stand for its operands."""
+        op, params = equation.op, equation.params
+        if op is custom_call:
+            if params["count"]:  # Its body is in the program already.
+                return inputs[: params["count"]]
+            if isinstance(params["rule"], Refusal):
+                return list(params["rule"].zeros)
+            routine, count = _body_of(params["rule"]) or (
+                Opaque(params["rule"], equation.outputs),
+                len(inputs),
+            )
+            return self.rewrite(replace(equation, op=run, params={"routine": routine}), inputs[:count])
+        if isinstance(params.get("routine"), Program):
+            return self.inline(params["routine"], inputs)
+        if op is ops.stop_gradient:
+            return inputs
+        if op.name in PRIMITIVES and _is_small_and_constant(equation, inputs):
+            with quietly():
+                y = op(*inputs, **params)
+            return list(y) if op.multiple else [y]
+        if isinstance(op, Elementwise):
+            return self.rewrite_elementwise(equation, self.unbroadcast(inputs, equation.outputs[0].shape))
+        return self.emit(equation, inputs)
+
+    def unbroadcast(self, inputs: list[Atom], shape: Shape) -> list[Atom]:
+        """An elementwise operation broadcasts by itself, so its operands need not."""
+        for n, x in enumerate(inputs):
+            if isinstance(x, Var):
+                while (source := self.sources.get(x)) and _only_stretches(source):
+                    x = source.inputs[0]
+                    if not isinstance(x, Var):
+                        break
+            elif type(x) is HOST.ndarray and x.size:
+                x = _single_value(unstretched(x))
+            if x is not inputs[n]:
+                trial = [*inputs[:n], x, *inputs[n + 1 :]]
+                inputs = trial if broadcast_shapes(*map(shape_of, trial)) == shape else inputs
+        return inputs
+
+    def rewrite_elementwise(self, equation: Equation, inputs: list[Atom]) -> list[Atom]:
+        op, (y,) = equation.op, equation.outputs
+
+        def fits(x: Atom) -> bool:
+            return isinstance(x, Var) and x.shape == y.shape and x.dtype == y.dtype
+
+        def negated(x: Atom) -> Atom | None:
+            source = self.sources.get(x) if isinstance(x, Var) else None
+            return source.inputs[0] if source and source.op is ops.negative and x.dtype == y.dtype else None
+
+        if op is ops.multiply and y.dtype.kind == "f":
+            for x, factor in (inputs, inputs[::-1]):
+                if fits(x) and _equals(factor, 1):
+                    return [x]
+                if fits(x) and _equals(factor, -1):
+                    return self.rewrite_elementwise(replace(equation, op=ops.negative), [x])
+        if op is ops.negative and (x := negated(inputs[0])) is not None:
+            return [x]
+        if op is ops.add and y.dtype.kind == "f":
+            for x, other in (inputs, inputs[::-1]):
+                if (subtracted := negated(other)) is not None:
+                    return self.emit(replace(equation, op=ops.subtract), [x, subtracted])
+        if op is ops.power and y.dtype.kind == "f" and fits(inputs[0]) and _equals(inputs[1], 2):
+            return self.emit(replace(equation, op=ops.multiply), [inputs[0], inputs[0]])
+        if op is ops.where:
+            for choice, x in ((1, inputs[1]), (0, inputs[2])):
+                if fits(x) and _equals(inputs[0], choice):
+                    return [x]
+        return self.emit(equation, inputs)
+
+    def emit(self, equation: Equation, inputs: list[Atom]) -> list[Atom]:
+        """Add the equation, unless the same one is there already."""
+        key = (equation.op, *map(_identity, inputs), *map(_frozen, equation.params.items()))
+        if key not in self.seen:
+            outputs = [Var(y.shape, y.dtype) for y in equation.outputs]
+            new = Equation(equation.op, inputs, equation.params, outputs, equation.line, equation.called)
+            self.equations.append(new)
+            self.sources.update(dict.fromkeys(outputs, new))
+            self.seen[key] = list(outputs)
+        return self.seen[key]
+
+
+def _body_of(rule: Rule) -> tuple[Routine, int] | None:
+    """The routine that gives a recorded custom function's results, and how many operands it takes."""
+    if isinstance(rule, RecordedFunction):
+        body = rule.body
+        return Program(body.inputs, body.equations, body.outputs[: rule.results]).pruned(), len(body.inputs)
+    if isinstance(rule, MappedRule) and (found := _body_of(rule.rule)):
+        routine, count = found
+        return Mapped(routine, rule.trace.size, tuple(rule.batched[:count])), count
+    return None
+
+
+class Opaque:
+    """A user's primitive, as a routine."""
+
+    def __init__(self, rule: Rule, outputs: Sequence[Var]) -> None:
+        self.rule, self.kinds = rule, [(y.shape, y.dtype) for y in outputs]
+
+    def __call__(self, *arrays: Array) -> Sequence[Array]:
+        ys = self.rule.again(arrays)
+        if (kinds := [(y.shape, y.dtype) for y in ys]) != self.kinds:
+            now, then = (
+                ", ".join(f"{dtype} of shape {shape}" for shape, dtype in k) for k in (kinds, self.kinds)
+            )
+            raise ArgumentError(
+                f"`{self.rule.name}` returned {now}, but {then} when it was recorded. Under jit or save, "
+                "the shapes and dtypes of a primitive's arguments must decide those of its results."
+            )
+        return ys
+
+
+def _only_stretches(equation: Equation) -> bool:
+    axes = equation.params.get("axis")
+    return equation.op is stretch or (equation.op is expand_dims and axes == tuple(range(len(axes or ()))))
+
+
+def _is_small_and_constant(equation: Equation, inputs: list[Atom]) -> bool:
+    # Only arithmetic is folded. A check or a solver could raise, in a branch that would never have run.
+    harmless = (
+        isinstance(equation.op, Elementwise) and equation.op.define is None and equation.op is not ops.power
+    )
+    return harmless and all(type(x) in HOST_TYPES for x in inputs) and equation.outputs[0].size <= _SMALL
+
+
+def _single_value(x: Array) -> Array:
+    """`x` as a scalar, if all its entries are the same, to the bit."""
+    if x.itemsize > 8:
+        return x
+    bits = x.view(f"u{x.itemsize}")
+    return x.flat[0] if bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all() else x
+
+
+def _equals(atom: Atom, number: int) -> bool:
+    return type(atom) in HOST_TYPES and not shape_of(atom) and atom == number
+
+
+def _identity(atom: Atom) -> Hashable:
+    if type(atom) in PYTHON_NUMBERS:
+        return repr(atom)  # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+    if type(atom) in HOST_TYPES and atom.size <= _SMALL:
+        return atom.shape, atom.dtype, atom.tobytes()
+    return id(atom)
+
+
+def _frozen(value: Any) -> Hashable:
+    if type(value) is tuple:
+        return tuple(map(_frozen, value))
+    if type(value) is slice:
+        return "slice", value.start, value.stop, value.step
+    return id(value) if callable(value) else value

@@ -1,0 +1,149 @@
+"""Checks that the shapes and dtypes in a file are the ones that its equations give.
+
+Generated code relies on them, when it writes a result into the memory of an operand for one.
+"""
+
+from collections.abc import Sequence
+
+from minigrad.backends import HOST, PYTHON_NUMBERS
+from minigrad.backends.metadata import BOOL, DType, Shape, quietly
+from minigrad.control.routines import Scan, Switch, While
+from minigrad.core.primitive import Contraction, Elementwise
+from minigrad.custom.attach import MappedRule, Rule
+from minigrad.custom.primitive import DeclaredRule
+from minigrad.custom.recorded import RecordedFunction
+from minigrad.custom.rule import Refusal
+from minigrad.ops.contract import terms
+from minigrad.program.program import Atom, Equation, Program, Var
+from minigrad.saving.values import require
+from minigrad.staging.nested import MASKED, Layout, Mapped, Pulled, Pushed, Routine
+from minigrad.transforms.vmap import MappedTracer, MapTrace
+
+Kinds = list[tuple[Shape, DType]]
+
+_HIGHEST_ORDER = 1000
+
+
+def _kinds(atoms: Sequence[Atom]) -> Kinds:
+    return [(x.shape, x.dtype) for x in atoms]
+
+
+def _agree(found: object, stated: object) -> None:
+    require(found == stated, "the shapes or dtypes of an operation do not add up")
+
+
+def verify_equation(equation: Equation) -> None:
+    params, results = equation.params, _kinds(equation.outputs)
+    require(results, "an operation has no result")
+    if "rule" in params:
+        _verify_call(params["rule"], _kinds(equation.inputs), results)
+    elif "routine" in params:
+        _agree(_signature(params["routine"]), (_kinds(equation.inputs), results))
+    else:
+        _agree(_results(equation), results)
+
+
+def _results(equation: Equation) -> Kinds:
+    """Runs the operation on a batch of no examples, which costs nothing, whatever sizes the file claims."""
+    op, inputs = equation.op, equation.inputs
+    require(any(isinstance(x, Var) for x in inputs), "an operation has only constants to work on")
+    require(
+        isinstance(op, Elementwise) or all(hasattr(x, "dtype") for x in inputs), "an operand has no dtype"
+    )
+    if op.name == "cofactors":  # Its work grows with the shapes even then.
+        (a, directions) = inputs
+        _agree(directions.shape[:-3] + directions.shape[-2:], a.shape)
+        return _kinds([a])
+    if op.name == "sinc_derivative":
+        require(
+            not isinstance(inputs[1], Var) and 0 <= inputs[1] <= _HIGHEST_ORDER, "an order is out of range"
+        )
+    if isinstance(op, Contraction):
+        sizes: dict[str, int] = {}
+        for letters, x in zip(terms(equation.params["spec"]), [*inputs, *equation.outputs], strict=True):
+            _agree([sizes.setdefault(c, n) for c, n in zip(letters, x.shape, strict=True)], list(x.shape))
+    if isinstance(op, Elementwise) and isinstance(ufunc := getattr(HOST.library, op.name, None), HOST.ufunc):
+        _agree(len(inputs), ufunc.nin)  # One more would be taken for the array to write into.
+    with MapTrace(0) as trace, quietly():
+        operands = [
+            x if type(x) in PYTHON_NUMBERS else MappedTracer(trace, HOST.zeros((0, *x.shape), x.dtype))
+            for x in inputs
+        ]
+        y = op(*operands, **equation.params)
+        return _kinds(y if op.multiple else [y])
+
+
+def _packed(kinds: Kinds, layout: Layout) -> Kinds:
+    pairs = zip(kinds, layout, strict=True)
+    return [part for (shape, dtype), parts in pairs for part in [(shape, dtype), (shape, BOOL)][:parts]]
+
+
+def _shapes(kinds: Kinds) -> list[Shape]:
+    return [shape for shape, _ in kinds]
+
+
+def _stacked(kinds: Kinds, size: int) -> Kinds:
+    return [((size, *shape), dtype) for shape, dtype in kinds]
+
+
+def _signature(routine: Routine) -> tuple[Kinds, Kinds]:
+    """The shapes and dtypes of a routine's operands, and of its results."""
+    match routine:
+        case Switch(branches, dtypes):
+            signatures = list(map(_signature, branches))
+            shapes = _shapes(signatures[0][1])
+            _agree([_shapes(results) for _, results in signatures], [shapes] * len(branches))
+            operands = [kind for own, _ in signatures for kind in own]
+            return [((), HOST.dtype(HOST.intp)), *operands], list(zip(shapes, dtypes, strict=True))
+        case While(test, body, carried):
+            (tested, verdict), (operands, results) = _signature(test), _signature(body)
+            _agree((verdict, tested[:carried], len(results)), ([((), BOOL)], operands[:carried], carried))
+            _agree(_shapes(results), _shapes(operands[:carried]))
+            return tested + operands[carried:], operands[:carried]
+        case Scan(body, carried, sequences, length):
+            (operands, results), split = _signature(body), carried + sequences
+            require(split <= len(operands), "a scan has too few operands")
+            _agree(_shapes(results[:carried]), _shapes(carry := operands[:carried]))
+            xs, ys = _stacked(operands[carried:split], length), _stacked(results[carried:], length)
+            return carry + xs + operands[split:], carry + ys
+        case Pulled(inner, wanted, layout):
+            operands, results = _signature(inner)
+            cotangents = _packed([operands[n] for n in wanted], (MASKED,) * len(wanted))
+            return operands + _packed(results, layout), cotangents
+        case Pushed(inner, layout):
+            operands, results = _signature(inner)
+            return operands + _packed(operands, layout), _packed(results, (MASKED,) * len(results))
+        case Mapped(inner, size, batched):
+            operands, results = _signature(inner)
+            pairs = zip(operands, _stacked(operands, size), batched, strict=True)
+            return [many if has else one for one, many, has in pairs], _stacked(results, size)
+    assert isinstance(routine, Program)
+    return _kinds(routine.inputs), _kinds(routine.outputs)
+
+
+def _verify_call(rule: Rule, operands: Kinds, results: Kinds) -> None:
+    if isinstance(rule, MappedRule):
+
+        def one(kind: tuple[Shape, DType]) -> tuple[Shape, DType]:
+            _agree(kind[0][:1], (rule.trace.size,))
+            return kind[0][1:], kind[1]
+
+        pairs = zip(operands, rule.batched, strict=True)
+        _verify_call(rule.rule, [one(kind) if has else kind for kind, has in pairs], list(map(one, results)))
+    elif isinstance(rule, RecordedFunction):
+        taken, given = _signature(rule.body)
+        _agree((operands[: len(taken)], results), (taken, given[: rule.results]))
+    elif isinstance(rule, Refusal):
+        _agree(results, _kinds(rule.zeros))
+    else:  # What a primitive returns is checked each time that it runs.
+        assert isinstance(rule, DeclaredRule)
+        _agree((len(operands), len(results)), (len(rule.call.numbers), len(rule.structure.paths())))
+
+
+def verify_function(function: RecordedFunction) -> None:
+    operands, given = _signature(function.body)
+    require(
+        function.count <= len(operands) and function.results <= len(given), "a function has too few values"
+    )
+    results, saved = given[: function.results], given[function.results :]
+    _agree(_signature(function.rule), (saved + results * 2, [operands[n] for n in function.answered]))

@@ -1,0 +1,161 @@
+"""Equations that hold a routine, such as a loop, and what each transform makes of one.
+
+The derivative of a routine is another routine, which runs the first one under that transform. So a loop
+stays one equation at every order, however many steps it takes.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from minigrad.backends import Array
+from minigrad.backends.metadata import BOOL
+from minigrad.core.primitive import Primitive
+from minigrad.core.sparse import Selected
+from minigrad.core.tracer import is_inspected, is_staged, settle, snapshot
+from minigrad.errors import NeedsValuesError
+from minigrad.ops.shape import broadcast_to, filled, zeros_like
+from minigrad.transforms import selection
+from minigrad.transforms.boundary import Flat, flat
+from minigrad.transforms.forward import PUSHFORWARDS
+from minigrad.transforms.linearize import Reverse, forward
+from minigrad.transforms.pullbacks import Pullback
+from minigrad.transforms.reverse import PULLBACKS
+from minigrad.transforms.selection import Derivative
+from minigrad.transforms.vmap import BATCHERS, MappedTracer, MapTrace
+
+Routine = Any
+"""A callable from arrays to a list of arrays. It is closed: it reads no traced value but its arguments."""
+
+NESTED: dict[str, "Nested"] = {}
+
+
+class Nested(Primitive):
+    """An equation that holds a routine: `op(*arrays, routine=...)`.
+
+    Given real values, the routine just runs, and the transforms see its steps. It stays in one piece only
+    while an outer function is being staged. `decides` says that its steps depend on the values.
+    """
+
+    differentiable = True
+
+    def __init__(self, name: str, decides: bool = False) -> None:
+        super().__init__(name, define=lambda xp, *args, routine: routine(*args), multiple=True, listed=False)
+        self.decides = decides
+        NESTED[name] = self
+
+    def __call__(self, *args: Array, **params: Any) -> Any:
+        args = tuple(map(settle, args))
+        if is_staged(*args):
+            if not is_inspected(*args):
+                return super().__call__(*args, **params)
+            if self.decides:
+                raise NeedsValuesError(
+                    f"The batch index has to be followed through each step of this {self.name}, but in a "
+                    "recording the steps are not known. Write mg.vmap(mg.grad(f)) in place of mg.Batch."
+                )
+        return tuple(params["routine"](*args))
+
+
+# Derivatives travel as plain operands. A layout says, for each one, how many operands it takes.
+ABSENT, DENSE, MASKED = 0, 1, 2
+Layout = tuple[int, ...]
+
+
+def packed(derivatives: Sequence[Derivative | None]) -> tuple[list[Array], Layout]:
+    arrays, layout = [], []
+    for d in derivatives:
+        parts = [] if d is None else [selection.dense(d)]
+        arrays += [*parts, selection.full_mask(d)] if type(d) is Selected else parts
+        layout.append(MASKED if type(d) is Selected else len(parts))
+    return arrays, tuple(layout)
+
+
+def unpacked(arrays: Sequence[Array], layout: Layout) -> list[Derivative | None]:
+    rest = iter(arrays)
+    return [
+        None if kind == ABSENT else next(rest) if kind == DENSE else selection.select(next(rest), next(rest))
+        for kind in layout
+    ]
+
+
+def _all_masked(derivatives: Sequence[Derivative | None], like: Sequence[Array]) -> list[Array]:
+    """Which results exist may depend on the path that is taken, so each gets a value and a mask."""
+    arrays = []
+    for d, x in zip(derivatives, like, strict=True):
+        if d is None:
+            d = Selected(zeros_like(x), broadcast_to(filled(False, (), BOOL, x), x.shape), True)
+        arrays += [selection.dense(d), selection.full_mask(d)]
+    return arrays
+
+
+def restricted(routine: Routine, args: Sequence[Array], wanted: Sequence[int]) -> tuple[Routine, Flat]:
+    """The routine as a function of a list of its `wanted` operands, and those operands."""
+
+    def of_wanted(chosen: list[Array]) -> list[Array]:
+        new = dict(zip(wanted, chosen))
+        return list(routine(*[new.get(n, x) for n, x in enumerate(args)]))
+
+    return of_wanted, flat([args[n] for n in wanted], "the operands")
+
+
+class Pulled(NamedTuple):
+    """Takes a routine's operands and then its upstreams. Gives the cotangents of the `wanted` operands."""
+
+    routine: Routine
+    wanted: tuple[int, ...]
+    layout: Layout
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        split = len(arrays) - sum(self.layout)
+        f, inputs = restricted(self.routine, arrays[:split], self.wanted)
+        found = Reverse(f, inputs).pull(unpacked(arrays[split:], self.layout), last_time=True, masks=True)
+        return _all_masked(found, inputs.arrays)
+
+
+class Pushed(NamedTuple):
+    """Takes a routine's operands and then their tangents. Gives the tangents of its results."""
+
+    routine: Routine
+    layout: Layout
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        split = len(self.layout)
+        f, inputs = restricted(self.routine, arrays[:split], range(split))
+        outputs, found = forward(f, inputs, unpacked(arrays[split:], self.layout), masks=True)
+        return _all_masked(found, outputs.arrays)
+
+
+class Mapped(NamedTuple):
+    """A routine for `size` examples, which lie along axis 0 of the `batched` operands and of each result."""
+
+    routine: Routine
+    size: int
+    batched: tuple[bool, ...]
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        with MapTrace(self.size) as trace:
+            ys = self.routine(*[MappedTracer(trace, x) if has else x for x, has in zip(arrays, self.batched)])
+            return [trace.unwrap(y) for y in ys]
+
+
+def _pullback(op: Nested, wanted: list[int], ys: Any, values: list[Array], params: Any) -> Pullback:
+    values = [snapshot(x) for x in values]
+
+    def pullback(upstreams: Sequence[Derivative | None]) -> list[Derivative | None]:
+        given, layout = packed(upstreams)
+        found = op(*values, *given, routine=Pulled(params["routine"], tuple(wanted), layout))
+        return unpacked(found, (MASKED,) * len(wanted))
+
+    return pullback
+
+
+def _pushforward(op: Nested, tangents: Sequence[Any], ys: Any, values: list[Array], params: Any) -> Any:
+    given, layout = packed(tangents)
+    return unpacked(op(*values, *given, routine=Pushed(params["routine"], layout)), (MASKED,) * len(ys))
+
+
+def _batch(trace: MapTrace, op: Nested, values: list[Array], batched: list[bool], params: Any) -> Any:
+    return op(*values, routine=Mapped(params["routine"], trace.size, tuple(batched)))
+
+
+PULLBACKS[Nested], PUSHFORWARDS[Nested], BATCHERS[Nested] = _pullback, _pushforward, _batch

@@ -1,0 +1,48 @@
+"""Every row of the table under `jit`, `save` and `load`: recorded at one point, and run at another."""
+
+import minigrad as mg
+from test_operations import Problem, assert_matches, dot, is_float, leaves, rows
+
+
+def of_mappable(case, problem):
+    """The row as a function of the arguments that can be traced. The others decide shapes."""
+    fixed = problem.device.put(problem.args)
+
+    def f(*traced):
+        given = dict(zip(case.mappable, traced))
+        return leaves(case.f(*[given.get(n, x) for n, x in enumerate(fixed)]))
+
+    return f
+
+
+def with_derivatives(case, problem, f):
+    """The values, a gradient, and its derivative in forward mode."""
+    positions = [k for k, n in enumerate(case.mappable) if n in problem.positions]
+    upstream = problem.device.put(problem.random_like(problem.ys))
+    slopes = mg.grad(lambda *args: dot(upstream, [y * y for y in f(*args) if is_float(y)]), positions)
+
+    def everything(*args):
+        if not positions or not case.order or not upstream:
+            return f(*args)
+        xs = [args[k] for k in positions]
+
+        def traced(*xs):
+            return slopes(*[dict(zip(positions, xs)).get(k, x) for k, x in enumerate(args)])
+
+        return leaves([f(*args), mg.jvp(traced, xs, xs) if case.order >= 2 else slopes(*args)])
+
+    return everything
+
+
+@rows(lambda case: case.mappable)
+def test_jit_and_load(case, device, tmp_path):
+    problem = Problem(case, device)
+    first, second = (device.put([case.draw(k)[n] for n in case.mappable]) for k in (0, 1))
+    f = with_derivatives(case, problem, of_mappable(case, problem))
+    expected = device.get(f(*second))
+
+    fast = mg.jit(f)
+    fast(*first)
+    assert_matches(device, fast(*second), expected, 1e-10, "jit", dtypes=True)
+    mg.save(tmp_path / "f.mg", fast, *first)
+    assert_matches(device, mg.load(tmp_path / "f.mg")(*second), expected, 1e-10, "load", dtypes=True)
