@@ -15,7 +15,7 @@ def cos_by_cond(x):
 
 def cos_by_switch(x):
     branches = [np.cos, lambda y: 1 - 2 * np.sin(x / 2) ** 2, lambda y: cos_by_cond(y)]
-    return mg.switch(np.astype(np.clip(x + 1, 0, 2), int), branches, x)
+    return mg.switch(np.clip(x + 1, 0, 2).astype(int), branches, x)
 
 
 def power_by_while(x, n):
@@ -152,8 +152,8 @@ def test_batch_and_find_sums_see_through():
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda x: mg.switch(np.astype(x, int) + 1, [np.sin, np.cos], x), "index 2"),
-        (lambda x: mg.switch(-np.astype(x, int), [np.sin, np.cos], x), "index -1"),
+        (lambda x: mg.switch(x.astype(int) + 1, [np.sin, np.cos], x), "index 2"),
+        (lambda x: mg.switch(-x.astype(int), [np.sin, np.cos], x), "index -1"),
         (lambda x: mg.switch(x, [np.sin], x), "integer"),
         (lambda x: mg.cond(x * np.ones(2) > 0, np.sin, np.cos, x), "single value"),
         (lambda x: mg.while_loop(lambda y: np.sum(y) < 9, lambda y: y + np.ones(2), x), r"shape \(2,\)"),

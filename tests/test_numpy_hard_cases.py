@@ -145,7 +145,9 @@ def test_powers_at_zero(jacobian):
     assert jacobian(lambda x: np.float_power(x, 0) + np.float_power(x, 1), 0) == 1
 
 
-@pytest.mark.parametrize("f", [np.multiply.accumulate, np.nancumprod, np.cumulative_prod])
+@pytest.mark.parametrize(
+    "f", [np.multiply.accumulate, np.nancumprod, getattr(np, "cumulative_prod", np.cumprod)]
+)
 def test_products_with_zeros(f, jacobian):
     np.testing.assert_array_equal(jacobian(lambda x: f(x).sum(), [0, 2, 3]), [9, 0, 0])
 

@@ -294,7 +294,7 @@ def test_every_primitive_and_function_has_a_row(applied, monkeypatch):
 
     # One without a derivative may only ever meet plain arrays: `nonzero` gets the result of a comparison.
     exercised = {name for name, _ in applied} | ran_without_rule
-    missing = sorted(PRIMITIVES.keys() - exercised), sorted(FUNCTIONS.keys() - called)
+    missing = sorted(PRIMITIVES.keys() - exercised), sorted(FUNCTIONS.keys() - called - table.TOO_NEW)
     assert missing == ([], []), "Add rows in tests/table/ for the primitives {} and the functions {}".format(
         *missing
     )
