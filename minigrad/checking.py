@@ -260,7 +260,10 @@ class _Subject:
             )
         else:
             verdict = f"`{self.name}` has a wrong derivative"
-            advice = "Look at the custom rules and the uses of stop_gradient between these two."
+            advice = (
+                "Look at the custom rules and the uses of stop_gradient between these two, "
+                "and for kinks that cancel at this very point, as those of abs and maximum can."
+            )
             if self.within:
                 advice += " The lower orders are right: does a rule treat a value that varies as a constant?"
         return (

@@ -126,3 +126,20 @@ def test_an_operation_with_many_operands_is_not_dumped():
     derivation = mg.explain(lambda xs: np.sum(np.stack(xs) ** 2), list(X.ravel()))
     (step,) = [step for step in derivation.steps if step.op == "concatenate"]
     assert derivation.ok and len(step.expected) == 15 and len(str(step)) < 800
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("x", [-1.0, 0.0])
+def test_a_term_that_was_not_selected_is_not_written_as_a_product(x):
+    derivation = mg.explain(lambda x: np.where(x > 0, np.sqrt(x), 0.0), x)
+    last_step = str(derivation).split("\n  2. ")[1]
+    assert derivation.ok
+    assert "= 0 ·" not in last_step
+    assert "was not selected" in " ".join(last_step.split())
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_ordinary_zero_times_infinity_is_not_called_unselected():
+    derivation = mg.explain(lambda x: 0.0 * np.sqrt(x), 0.0)
+    assert np.isnan(derivation.result)
+    assert "selected" not in str(derivation)

@@ -34,6 +34,11 @@ def step_lines(
     glossary = [note for note in _glossary(s, shown) if note not in said]
     said.update(glossary)
     sentences = ["".join(x if isinstance(x, str) else s.math(s.doprint(x)) for x in note) for note in w.notes]
+    if any(_is_left_out(w, x) for x in shown):
+        sentences.append(
+            "The local derivative is not finite here, but this value was not selected. "
+            "So its term is left out, which is not the same as multiplied by 0."
+        )
     if notes := dict.fromkeys([*sentences, *_sums(s, w, shown), *glossary]):
         lines.append(s.aside(" ".join(notes)))
     return lines
@@ -63,6 +68,15 @@ def _link(s: Style, link: Link, local: Expr, first: bool = True) -> str:
     return s.loop("sum", link.over) + s.doprint(link.carried) + s.times + written
 
 
+def _is_left_out(w: Working, finding: Finding) -> bool:
+    """Whether the step gives 0 in spite of a slope that is not finite, because its value was not selected."""
+    sample = finding.sample
+    if sample is None or sample.probed or sample.expected != 0 or set(sample.incoming.values()) != {0}:
+        return False
+    slopes = [w.local_value(link) for link in finding.formula.links]
+    return any(slope is not None and not np.isfinite(slope) for slope in slopes)
+
+
 def _chain_rule(s: Style, w: Working, finding: Finding, adds: bool) -> str:
     """x̄ = ȳ · ∂y/∂x = ȳ · cos x = 2 · 0.5 = 1, with as many of those sides as there are."""
     target, expression, links, outline = finding.formula
@@ -75,7 +89,8 @@ def _chain_rule(s: Style, w: Working, finding: Finding, adds: bool) -> str:
         products = [
             factor(s, incoming[link.carried]) + s.times + factor(s, x) for link, x in zip(links, slopes)
         ]
-        sides += [sum_of(s, products), s.number(finding.sample.expected)]
+        # Not "0 · NaN = 0", which is false: the term is absent.
+        sides += ["" if _is_left_out(w, finding) else sum_of(s, products), s.number(finding.sample.expected)]
     return s.math(s.doprint(target), *filter(None, dict.fromkeys(sides)), adds=adds)
 
 
