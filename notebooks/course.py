@@ -3,6 +3,7 @@
 Nothing here differentiates anything. Keep this file beside the notebooks.
 """
 
+import textwrap
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,13 +11,25 @@ import matplotlib.pyplot as plt
 import numpy as np
 import sympy as sp
 from IPython import get_ipython
+from IPython.core.pylabtools import print_figure
 from IPython.display import Markdown, display
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from matplotlib_inline.backend_inline import set_matplotlib_formats
+from sympy.printing.latex import LatexPrinter
+
+try:
+    import ipywidgets
+except ImportError:  # the lessons then show still figures
+    ipywidgets = None
 
 # The site replaces INK and PAPER by the page's own colours; the rest are legible on light and on dark.
 INK, PAPER = "#1f2328", "#ffffff"
 FORWARD, BACKWARD, RIGHT, WRONG, MUTED = "#2f81d6", "#d9730d", "#2a9d68", "#e0485a", "#8b939e"
+# For a table of derivatives: blue where it is negative and orange where it is positive, fading towards zero.
+SIGNS = LinearSegmentedColormap.from_list(
+    "signs", [(0, FORWARD), (0.5, FORWARD + "00"), (0.5, BACKWARD + "00"), (1, BACKWARD)], N=255
+)
 
 plt.rcParams.update(
     {
@@ -36,8 +49,23 @@ plt.rcParams.update(
         "ytick.color": INK,
     }
 )
+
+# Jupyter shows a figure as an image, which knows of the page only whether it is light or dark.
+_DARK = f"""@media (prefers-color-scheme: dark) {{
+    [style*="fill: {PAPER}"] {{ fill: #111111 !important }}
+    [style*="fill: {INK}"] {{ fill: #e6edf3 !important }}
+    [style*="stroke: {INK}"] {{ stroke: #e6edf3 !important }}
+}}"""
+
+
+def _svg(picture):
+    svg = print_figure(picture, "svg")  # None for a figure with nothing in it
+    return svg and svg.replace("</style>", f"{_DARK}</style>", 1)
+
+
 if get_ipython():
     set_matplotlib_formats("svg")
+    get_ipython().display_formatter.formatters["image/svg+xml"].for_type(plt.Figure, _svg)
 
 
 # ---- Equations
@@ -48,13 +76,20 @@ def show(*sides):
     display(Markdown("$$" + " = ".join(map(_latex, sides)) + "$$"))
 
 
+class _Printer(LatexPrinter):
+    def _print_Indexed(self, entry):  # X_{bj}, as in the text, where SymPy writes X_{b,j}
+        comma = "" if all(index.is_Symbol for index in entry.indices) else ","
+        return f"{{{self._print(entry.base)}}}_{{{comma.join(map(self._print, entry.indices))}}}"
+
+
 def _latex(side):
     if isinstance(side, str):
         return side
     if isinstance(side, np.ndarray):
         side = sp.Matrix(side) if side.ndim else side.item()
     side = sp.sympify(side)
-    return sp.latex(side.xreplace({number: sp.Float(number, 4) for number in side.atoms(sp.Float)}))
+    rounded = side.xreplace({number: sp.Float(number, 4) for number in side.atoms(sp.Float)})
+    return _Printer({"mat_delim": "("}).doprint(rounded)  # the brackets that mg.explain uses
 
 
 def close(a, b, rtol=1e-9, atol=0.0):
@@ -69,7 +104,9 @@ def raises(kind):
     try:
         yield
     except kind as error:
-        print(f"{type(error).__name__}: {error}")
+        for line in f"{type(error).__name__}: {error}".splitlines():
+            is_prose = not line.startswith((" ", "At line"))  # which Jupyter would break inside a word
+            print(textwrap.fill(line, 90, break_long_words=False) if is_prose else line)
     else:
         raise AssertionError(f"expected {kind.__name__}, but nothing was raised")
 
@@ -82,7 +119,44 @@ def figure(columns=1, height=3.0, **options):
     return plt.subplots(1, columns, figsize=(7.5, height), layout="constrained", **options)[1]
 
 
-def draw_graph(places, edges, values=None, adjoints=None, labels=None):
+def slider(name, values, start):
+    """Decorate a function that draws a figure from one number, to show the figure under a slider.
+
+    The figure is an ordinary output that the slider replaces. So it stays, as a still, wherever the slider
+    cannot move: on the site, in a saved notebook, or without ipywidgets.
+    """
+    values = [float(value) for value in values]
+    first = min(values, key=lambda value: abs(value - start))
+
+    def show_with_slider(draw):
+        def drawn(value):
+            draw(value)
+            picture = plt.gcf()
+            plt.close(picture)  # or Jupyter would show it a second time
+            return picture
+
+        still = drawn(first)
+        note = f"A still, for {name} = {first:.3g}. In JupyterLab with ipywidgets, a slider here moves it."
+        control = {"text/plain": note, "text/markdown": f"*{note}*"}
+        if ipywidgets:
+            widget = ipywidgets.SelectionSlider(
+                options=[(f"{value:.3g}", value) for value in values],
+                value=first,
+                description=name,
+                style={"description_width": "initial"},
+                layout={"width": "min(95%, 480px)"},
+            )
+            widget.observe(lambda change: output.update(drawn(change.new)), names="value")
+            control = widget._repr_mimebundle_() | control  # a viewer picks the best form that it can show
+        display(control, raw=True)
+        output = display(still, display_id=True)
+        draw.values = values
+        return draw
+
+    return show_with_slider
+
+
+def draw_graph(places, edges, values=None, adjoints=None, labels=None, value_colour=FORWARD):
     """Draw a computation as boxes and arrows.
 
     `places` maps each variable's name to its (column, row), and `edges` maps (operand, result) to the
@@ -105,9 +179,9 @@ def draw_graph(places, edges, values=None, adjoints=None, labels=None):
         ax.add_patch(boxes[name])
         lines = [(f"${labels.get(name, name)}$", INK)]
         if name in values:
-            lines.append((f"${name} = {float(values[name]):.4g}$", FORWARD))
+            lines.append((f"${name} = {_number(values[name])}$", value_colour))
         if name in adjoints:
-            lines.append((rf"$\bar{{{name}}} = {float(adjoints[name]):.4g}$", BACKWARD))
+            lines.append((rf"$\bar{{{name}}} = {_number(adjoints[name])}$", BACKWARD))
         for i, (text, colour) in enumerate(lines):
             x, y = centres[name] + [0, 0.22 * (i - (len(lines) - 1) / 2)]
             ax.text(x, y, text, color=colour, ha="center", va="center", size=9.5)
@@ -122,6 +196,10 @@ def draw_graph(places, edges, values=None, adjoints=None, labels=None):
         side = "center" if fall == 0 else "left" if (fall > 0) == above else "right"
         x += {"center": 0, "left": -0.05, "right": 0.05}[side]
         ax.text(x, y + (-0.13 if above else 0.15), text.replace("-", "−"), ha=side, va="center", size=8.5)
+
+
+def _number(x):
+    return f"{float(x):.4g}".replace("nan", r"\mathrm{NaN}")
 
 
 # ---- Exercises

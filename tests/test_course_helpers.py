@@ -1,10 +1,15 @@
-"""`notebooks/course.py` tells a learner the truth about an answer."""
+"""`notebooks/course.py` tells a learner the truth about an answer, and shows figures wherever it runs."""
 
+import ipywidgets
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import sympy as sp
 
-from course import check, close, raises
+import course
+from course import check, close, figure, raises, show, slider
+from docs_build.execute import Code, execute
+from docs_build.render import render
 
 
 def test_a_wrong_entry_is_named_with_its_error():
@@ -62,3 +67,78 @@ def test_raises_prints_the_error_and_insists_on_one(capsys):
     assert capsys.readouterr().out == "ValueError: why\n"
     with pytest.raises(AssertionError), raises(ValueError):
         pass
+
+
+def test_raises_breaks_sentences_between_words_and_leaves_tables_alone(capsys):
+    row = "  " + "cell   " * 20
+    with raises(ValueError):
+        raise ValueError("derivative " * 20 + "\n" + row)
+    *sentence, last = capsys.readouterr().out.splitlines()
+    assert max(map(len, sentence)) <= 90
+    assert " ".join(sentence).split() == ["ValueError:", *["derivative"] * 20]
+    assert last == row
+
+
+@pytest.fixture
+def outputs(monkeypatch):
+    """What a cell would show. An output that is updated is replaced in the list."""
+    shown = []
+
+    class Handle:
+        def __init__(self, thing, **options):
+            self.place = len(shown)
+            shown.append(thing)
+
+        def update(self, thing):
+            shown[self.place] = thing
+
+    monkeypatch.setattr(course, "display", Handle)
+    plt.switch_backend("agg")
+    return shown
+
+
+def test_indices_are_written_as_in_the_text(outputs):
+    X, (b, j) = sp.IndexedBase("X"), sp.symbols("b j")
+    show(X[b, j], X[b, j + 1])
+    assert outputs[0].data == "$${X}_{bj} = {X}_{b,j + 1}$$"
+
+
+def draw_title(value):
+    figure().set_title(f"at {value}")
+
+
+def test_a_slider_replaces_its_figure(outputs, monkeypatch):
+    made, make = [], ipywidgets.SelectionSlider
+
+    def noting(**options):
+        made.append(make(**options))
+        return made[-1]
+
+    monkeypatch.setattr(ipywidgets, "SelectionSlider", noting)
+    slider("h", [0.001, 0.1, 10], start=0.11)(draw_title)
+    assert outputs[0]["application/vnd.jupyter.widget-view+json"]["model_id"] == made[0].model_id
+    assert outputs[1].axes[0].get_title() == "at 0.1"
+
+    made[0].index = 2  # what the browser sends
+    _, picture = outputs
+    assert picture.axes[0].get_title() == "at 10.0"
+    assert plt.get_fignums() == []
+
+
+def test_without_ipywidgets_a_slider_is_a_still(outputs, monkeypatch):
+    monkeypatch.setattr(course, "ipywidgets", None)
+    slider("h", [1, 2, 3], start=2)(draw_title)
+    note, picture = outputs
+    assert note.keys() == {"text/plain", "text/markdown"}
+    assert picture.axes[0].get_title() == "at 2.0"
+
+
+def test_a_slider_follows_jupyters_theme_and_is_one_still_on_the_site():
+    cell = Code("from course import *\nslider('h', [1, 2], 2)(lambda h: figure().set_title(h));")
+    execute("tests/slider", [cell])
+    assert "prefers-color-scheme: dark" in cell.outputs[-1]["data"]["image/svg+xml"]
+
+    page = render([cell])
+    assert page.count("<svg") == 1
+    assert "A still, for h = 2." in page
+    assert "prefers-color-scheme" not in page  # the site has a switch of its own

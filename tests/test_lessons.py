@@ -1,5 +1,8 @@
 """Every lesson runs without a warning, keeps the course's shape, and marks its exercises correctly."""
 
+import re
+from itertools import pairwise
+
 import nbformat
 import pytest
 
@@ -47,3 +50,25 @@ def test_lesson_is_saved_without_outputs(path):
     nbformat.validate(notebook)
     run = [cell.source for cell in notebook.cells if cell.get("outputs") or cell.get("execution_count")]
     assert not run, "`make format` clears the outputs"
+
+
+@pytest.mark.parametrize(("path", "following"), list(pairwise(all_lessons())), ids=lambda path: path.name[:2])
+def test_lesson_ends_with_a_link_to_the_next(path, following):
+    assert following in linked_files(read_lesson(path).parts[-1], path)
+
+
+@every_lesson
+def test_a_link_to_a_lesson_has_that_lessons_number(path):
+    links = re.findall(r"\[[Ll]esson (\d+)\]\((\d+)-", prose(path))
+    assert links
+    assert [(said, target) for said, target in links if int(said) != int(target)] == []
+
+
+def test_the_names_in_lesson_2s_map_of_the_source_are_in_those_files():
+    path = all_lessons()[1]
+    rows = re.findall(r"^\|.+\|(.+)\|.+\]\((\.\./minigrad/.+)\) \|$", prose(path), re.M)
+    assert rows
+    for description, file in rows:
+        source = (path.parent / file).read_text(encoding="utf-8")
+        for name in ".".join(re.findall(r"`([\w.]+)`", description)).split("."):
+            assert re.search(rf"(def|class) {name}\b|^{name}(:| =) ", source, re.M), f"{name} is not in {file}"
