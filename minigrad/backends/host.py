@@ -74,7 +74,8 @@ class Host(Backend):
 
     def gather(self, x: Any, indices: tuple[Any, ...]) -> Any:
         try:
-            return x[indices]
+            # One index alone would give a view, and `jit` writes into what it takes for a new array.
+            return x[indices] if indices[0].shape else x[indices].copy()
         except IndexError:
             self.check_range(indices, x.shape)
             raise
