@@ -5,8 +5,9 @@ Generated code relies on them, when it writes a result into the memory of an ope
 
 from collections.abc import Sequence
 
-from minigrad.backends import HOST, PYTHON_NUMBERS
+from minigrad.backends import HOST
 from minigrad.backends.metadata import BOOL, DType, Shape, quietly
+from minigrad.compiler.simplify import shape_of
 from minigrad.control.routines import Scan, Switch, While
 from minigrad.core.primitive import Contraction, Elementwise
 from minigrad.custom.attach import MappedRule, Rule
@@ -66,7 +67,9 @@ def _results(equation: Equation) -> Kinds:
         _agree(len(inputs), ufunc.nin)  # One more would be taken for the array to write into.
     with MapTrace(0) as trace, quietly():
         operands = [
-            x if type(x) in PYTHON_NUMBERS else MappedTracer(trace, HOST.zeros((0, *x.shape), x.dtype))
+            MappedTracer(trace, HOST.zeros((0, *x.shape), x.dtype))
+            if isinstance(x, Var) or shape_of(x)
+            else x
             for x in inputs
         ]
         y = op(*operands, **equation.params)
