@@ -42,7 +42,9 @@ class Line(NamedTuple):
 
 
 def is_users(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith(_LIBRARIES)
+    if (file := frame.f_code.co_filename) == "<dynamic-code>":  # cloudpickle sent it, and it may be ours.
+        return not frame.f_globals.get("__name__", "").startswith("minigrad.")
+    return not file.startswith(_LIBRARIES)
 
 
 def is_assigning(frame: FrameType) -> bool:

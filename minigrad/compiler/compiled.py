@@ -153,17 +153,18 @@ def programs_in(value: Any) -> list[Program]:
     return [value] if isinstance(value, Program) else []
 
 
-def _with_compiled_steps(equation: Equation) -> Equation:
-    def compiled(value: Any) -> Any:
-        if isinstance(value, Program):
-            return Compiled(value)
-        if isinstance(value, list):
-            return list(map(compiled, value))
-        return value._make(map(compiled, value)) if hasattr(value, "_make") else value
+def _compiled(value: Any) -> Any:
+    if isinstance(value, Program):
+        return Compiled(value)
+    if isinstance(value, list):
+        return list(map(_compiled, value))
+    return value._make(map(_compiled, value)) if hasattr(value, "_make") else value
 
+
+def _with_compiled_steps(equation: Equation) -> Equation:
     if "routine" not in equation.params:
         return equation
-    return replace(equation, params={"routine": compiled(equation.params["routine"])})
+    return replace(equation, params={"routine": _compiled(equation.params["routine"])})
 
 
 def _holds_device_data(program: Program) -> bool:

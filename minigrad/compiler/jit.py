@@ -14,12 +14,12 @@ from minigrad.core.tree import Tree
 from minigrad.errors import ArgumentError, NeedsValuesError
 from minigrad.source import name_of
 from minigrad.transforms import nans
-from minigrad.transforms.wrapping import argument_names, named_after
+from minigrad.transforms.wrapping import Decorated, argument_names, named_after
 
 _MOST_RECORDINGS = 64
 
 
-class Jitted:
+class Jitted(Decorated):
     """What `mg.jit` returns."""
 
     def __init__(self, f: Callable[..., Tree], argnums: Sequence[int], argnames: Sequence[str]) -> None:

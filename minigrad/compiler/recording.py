@@ -94,7 +94,6 @@ def record(f: Callable[..., Tree], call: Tree, signature: Signature, names: Sequ
     weak = [n in signature.weak for n in range(len(signature.arrays))]
     program = stage(of_arrays, signature.arrays, weak, trace := CompilingTrace()).program
     reads = [x if isinstance(x, Variable) else value for x, value, _ in trace.captured.values()]
-    trace.captured.clear()  # Its placeholders point back at it, and a cycle would keep their samples alive.
     name, *parameters = names or ["f"]
     parameters += ["read"] * (len(program.inputs) - len(parameters))
     return Recording(Compiled(program, name, parameters), reads, *found[0])

@@ -73,8 +73,18 @@ class Primitive:
         """This operation's equation as it is kept in a program that outlives the present values."""
         return equation
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # cloudpickle sends a transformed function with the globals that it reads. Ours must stay themselves.
+        return (
+            (_listed, (self.name,)) if PRIMITIVES.get(self.name) is self else super().__reduce_ex__(protocol)
+        )
+
     def __repr__(self) -> str:
         return self.name
+
+
+def _listed(name: str) -> Primitive:
+    return PRIMITIVES[name]
 
 
 class Partial(NamedTuple):

@@ -4,13 +4,14 @@ The results are computed first, from constants. Then `attach` passes them throug
 operation, which leaves their values alone and answers each question about a derivative by calling a `Rule`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from minigrad.backends import Array
 from minigrad.backends.metadata import finfo, quietly
+from minigrad.blocks import Block, Temporarily
 from minigrad.core.constants import keep
 from minigrad.core.primitive import Primitive
 from minigrad.core.sparse import Selected
@@ -122,17 +123,28 @@ def same_values(a: Array, b: Array) -> bool:
     return bool(innermost(same).all())
 
 
-@contextmanager
-def closed_for_now(traces: Sequence[Trace]) -> Iterator[None]:
-    """Within the block, the tracers of these traces act as the values beneath them."""
-    traces = [trace for trace in traces if not trace.closed]
-    try:
-        for trace in traces:
-            trace.closed = True
-        yield
-    finally:
-        for trace in traces:
-            trace.closed = False
+class _ClosedHere(threading.local):
+    """Stands for `Trace.closed`, and is true in some threads only: others may go on using the trace."""
+
+    closed = False
+
+    def __bool__(self) -> bool:
+        return self.closed
+
+
+def closed_for_now(traces: Sequence[Trace]) -> Block:
+    """Within the block, in this thread, the tracers of these traces act as the values beneath them."""
+    flags = []
+    for trace in traces:
+        if not trace.closed:
+            trace.closed = flag = vars(trace).setdefault("_closed_here", _ClosedHere())
+            flags.append(flag)
+
+    def put(closed: bool) -> None:
+        for flag in flags:
+            flag.closed = closed
+
+    return Temporarily(lambda: put(True), lambda: put(False))
 
 
 def _pullback(op: Primitive, wanted: list[int], ys: Arrays, values: list[Array], params: Any) -> Pullback:
@@ -156,49 +168,45 @@ class MappedRule(Rule):
     def __init__(self, rule: Rule, trace: MapTrace, batched: Sequence[bool]) -> None:
         self.rule, self.trace, self.batched, self.name = rule, trace, batched, rule.name
 
-    @contextmanager
-    def _reopened(self) -> Iterator[tuple[MapTrace, Callable[..., list[Any]]]]:
+    def _mapped(
+        self, method: Callable[..., Derivatives], *lists: tuple[Derivatives, Sequence[bool] | None]
+    ) -> list[Any]:
+        """`method` on one example of each list. Beside a list are its batched flags, or `None` for all."""
         # What the rule closes over belongs to a vmap that may be long over. A new one takes its place.
         with MapTrace(self.trace.size) as trace, closed_for_now([self.trace]), self.trace.succeeded_by(trace):
-
-            def hide(x: Any) -> Any:
-                if type(x) is Selected:
-                    return Selected(hide(x.value), hide(selection.full_mask(x)), x.clean)
-                return None if x is None else MappedTracer(trace, x)
-
-            def hidden(values: Sequence[Any], batched: Sequence[bool] | None = None) -> list[Any]:
-                return [hide(x) if batched is None or batched[n] else x for n, x in enumerate(values)]
-
-            yield trace, hidden
+            given = [
+                [_hidden(trace, x) if batched is None or batched[n] else x for n, x in enumerate(values)]
+                for values, batched in lists
+            ]
+            return [_shown(trace, x) for x in method(*given)]
 
     def pull(self, upstreams: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
-        with self._reopened() as (trace, hidden):
-            found = _shown(trace, self.rule.pull(hidden(upstreams), hidden(ys), hidden(args, self.batched)))
+        found = self._mapped(self.rule.pull, (upstreams, None), (ys, None), (args, self.batched))
         # An operand that all examples shared gets the sum of their cotangents.
         pairs = zip(found, self.batched)
         return [d if has or d is None else selection.sum_over(d, (0,), keepdims=False) for d, has in pairs]
 
     def push(self, tangents: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
-        with self._reopened() as (trace, hidden):
-            found = self.rule.push(hidden(tangents, self.batched), hidden(ys), hidden(args, self.batched))
-            return _shown(trace, found)
+        return self._mapped(self.rule.push, (tangents, self.batched), (ys, None), (args, self.batched))
 
     def again(self, args: Arrays) -> Arrays:
-        with self._reopened() as (trace, hidden):
-            return _shown(trace, self.rule.again(hidden(args, self.batched)))
+        return self._mapped(self.rule.again, (args, self.batched))
 
     def lasting(self) -> Rule | None:
         rule = self.rule.lasting()
         return rule and MappedRule(rule, self.trace, self.batched)
 
 
-def _shown(trace: MapTrace, found: Derivatives) -> list[Any]:
-    def show(x: Any) -> Any:
-        if type(x) is Selected:
-            return Selected(show(x.value), show(selection.full_mask(x)), x.clean)
-        return None if x is None else trace.unwrap(settle(x))
+def _hidden(trace: MapTrace, x: Any) -> Any:
+    if type(x) is Selected:
+        return Selected(_hidden(trace, x.value), _hidden(trace, selection.full_mask(x)), x.clean)
+    return None if x is None else MappedTracer(trace, x)
 
-    return [show(x) for x in found]
+
+def _shown(trace: MapTrace, x: Any) -> Any:
+    if type(x) is Selected:
+        return Selected(_shown(trace, x.value), _shown(trace, selection.full_mask(x)), x.clean)
+    return None if x is None else trace.unwrap(settle(x))
 
 
 def _batch(trace: MapTrace, op: Primitive, values: list[Array], batched: list[bool], params: Any) -> Any:

@@ -32,7 +32,7 @@ from minigrad.numpy_api.traced import as_python_number
 from minigrad.ops.elementwise import cast, logical_or
 from minigrad.ops.reduce import reduce_any
 from minigrad.ops.shape import zeros_like
-from minigrad.transforms.selection import dense, select
+from minigrad.transforms.selection import dense, select, value_of
 
 OPAQUE_CODE = (LostDerivativeError, UnsupportedError)
 """What comes of handing traced values to code that only works on plain ones."""
@@ -167,7 +167,7 @@ def if_any_selected(given: Derivatives, found: Derivatives, entrywise: bool = Fa
     anywhere = reduce(
         logical_or, [reduce_any(d.mask, axis=tuple(range(d.mask.ndim)), keepdims=False) for d in present]
     )
-    fits = [entrywise and d is not None and d.shape == present[0].value.shape for d in found]
+    fits = [entrywise and d is not None and value_of(d).shape == present[0].value.shape for d in found]
     return [
         d if d is None else select(dense(d), mask if fit else anywhere, False) for d, fit in zip(found, fits)
     ]

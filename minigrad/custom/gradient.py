@@ -8,9 +8,10 @@ from minigrad.core.tree import Tree
 from minigrad.custom.calls import Call
 from minigrad.custom.recorded import RecordingRule
 from minigrad.source import name_of
+from minigrad.transforms.wrapping import Decorated
 
 
-class custom_gradient:
+class custom_gradient(Decorated):
     """Decorates a function that returns `(result, rule)`, so that `rule` gives its derivative.
 
     The rule takes one upstream for each output, and returns one gradient for each positional argument, in

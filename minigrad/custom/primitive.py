@@ -25,11 +25,12 @@ from minigrad.errors import ArgumentError, CapturedValueError, UnsupportedError
 from minigrad.source import name_of
 from minigrad.transforms.boundary import flat
 from minigrad.transforms.variable import Reads
+from minigrad.transforms.wrapping import Decorated
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class UserPrimitive:
+class UserPrimitive(Decorated):
     """What `mg.primitive` returns: the function, with `defvjp` and `defjvp`."""
 
     def __init__(self, f: Callable[..., Tree], independent: str | None) -> None:

@@ -5,12 +5,13 @@ results and the upstreams. A replay puts the two together as a custom function a
 derivatives, and the refusals, of the original at every order.
 """
 
-import threading
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from minigrad.backends import Array
+from minigrad.blocks import holding
 from minigrad.core.scope import compiling
 from minigrad.core.tracer import Tracer, is_recorded, is_staged, layers, settle, snapshot
 from minigrad.core.tree import flatten
@@ -80,13 +81,10 @@ def _for_recorder(rule: CustomRule, captured: Arrays, operands: Arrays) -> list[
     return found
 
 
-class _UnderWay(threading.local):
-    """The unfinished recordings, to which a rule that calls its own function leads back."""
-
-    stack: tuple[tuple[Any, RecordedFunction, StagingTrace, list[int]], ...] = ()
-
-
-_under_way = _UnderWay()
+_under_way: ContextVar[tuple[tuple[Any, RecordedFunction, StagingTrace, list[int]], ...]] = ContextVar(
+    "under_way", default=()
+)
+"""The unfinished recordings, to which a rule that calls its own function leads back."""
 
 
 class RecordingRule(CustomRule):
@@ -102,16 +100,13 @@ class RecordingRule(CustomRule):
     def _closed_over(self, operands: Arrays, ys: Arrays) -> list[Array]:
         if not compiling() or not is_staged(*operands, *ys):
             return []
-        stack = _under_way.stack
         try:
             self.function, captured = self._recorded(operands, ys)
         except Exception as error:
-            if stack:  # The outermost call answers for the whole chain.
+            if _under_way.get():  # The outermost call answers for the whole chain.
                 raise
             self.failure = error.with_traceback(None)
             return []
-        finally:
-            _under_way.stack = stack
         return _for_recorder(self, captured, operands)
 
     def _recorded(self, operands: Arrays, ys: Arrays) -> tuple[RecordedFunction, list[Array]]:
@@ -119,11 +114,11 @@ class RecordingRule(CustomRule):
         kinds = [(x.shape, x.dtype) for x in operands]
         others = [(type(x), x) if isinstance(x, int | str) else id(x) for x in call.others]
         key = (self.body, call.structure, others, call.python, kinds)
-        for earlier, function, trace, counts in _under_way.stack:
+        for earlier, function, trace, counts in _under_way.get():
             if earlier == key:
                 counts.append(len(trace.captured))
                 return function, [settle(entry.original) for entry in list(trace.captured.values())]
-        if len(_under_way.stack) >= _DEEPEST:
+        if len(_under_way.get()) >= _DEEPEST:
             raise UnsupportedError(
                 f"Its rule calls another custom function, whose rule calls another, over {_DEEPEST} deep. "
                 "Let the chain lead back to a function that is in it already, or end in plain NumPy."
@@ -131,8 +126,10 @@ class RecordingRule(CustomRule):
 
         function, counts = RecordedFunction(self.name, len(operands), len(ys), call.keywords), []
         twin = CustomRule(self.body, call, self.variables)
-        with StagingTrace(sampled=True) as trace:
-            _under_way.stack += ((key, function, trace, counts),)
+        with (
+            StagingTrace(sampled=True) as trace,
+            holding(_under_way, (*_under_way.get(), (key, function, trace, counts))),
+        ):
             args, upstreams, outputs = (list(map(trace.placeholder, xs)) for xs in (operands, ys, ys))
             given = [x.variable for x in upstreams + outputs]
             with trace.opened():
@@ -140,16 +137,16 @@ class RecordingRule(CustomRule):
                 results, split = list(map(trace.atom, twin.run.outputs.arrays)), len(trace.equations)
                 found = twin.call_rule(upstreams, outputs, args)
                 function.answered = [n for n, d in enumerate(found) if d is not None]
-                answers = [trace.atom(found[n]) for n in function.answered]
+                answers, equations = [trace.atom(found[n]) for n in function.answered], trace.equations
         if any(count != len(trace.captured) for count in counts):
             raise UnsupportedError(
                 "Its rule calls the function itself and also closes over a traced value. "
                 "Pass that value as an argument."
             )
-        rule = Program(given, trace.equations[split:], answers).pruned()
+        rule = Program(given, equations[split:], answers).pruned()
         saved = _free_variables(rule)
         inputs = [var for var in trace.inputs if var not in given]
-        function.body = Program(inputs, trace.equations[:split], results + saved).pruned()
+        function.body = Program(inputs, equations[:split], results + saved).pruned()
         function.rule = Program(saved + given, rule.equations, answers)
         return function, [entry.value for entry in trace.captured.values()]
 

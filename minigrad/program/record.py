@@ -49,6 +49,10 @@ class RecordTrace(Trace):
         self.equations: list[Equation] = []
         self._smooth: set[Var] = set()  # The variables that vary smoothly with the inputs.
 
+    def __exit__(self, *error: Any) -> None:
+        self.equations = []  # A custom rule in them may hold our tracers, which would close a cycle.
+        super().__exit__(*error)
+
     def new(self, value: Array) -> RecordedTracer:
         """Add an input."""
         var = Var(value.shape, value.dtype)

@@ -4,6 +4,7 @@ Generated code relies on them, when it writes a result into the memory of an ope
 """
 
 from collections.abc import Sequence
+from math import prod
 
 from minigrad.backends import HOST
 from minigrad.backends.metadata import BOOL, DType, Shape, quietly
@@ -53,6 +54,7 @@ def _results(equation: Equation) -> Kinds:
     )
     if op.name == "cofactors":  # Its work grows with the shapes even then.
         (a, directions) = inputs
+        require(a.ndim > 1 and directions.ndim > 2 and a.shape[-1] == a.shape[-2], "a matrix is not square")
         _agree(directions.shape[:-3] + directions.shape[-2:], a.shape)
         return _kinds([a])
     if op.name == "sinc_derivative":
@@ -65,6 +67,12 @@ def _results(equation: Equation) -> Kinds:
             _agree([sizes.setdefault(c, n) for c, n in zip(letters, x.shape, strict=True)], list(x.shape))
     if isinstance(op, Elementwise) and isinstance(ufunc := getattr(HOST.library, op.name, None), HOST.ufunc):
         _agree(len(inputs), ufunc.nin)  # One more would be taken for the array to write into.
+    if isinstance(op, Elementwise) and op.differentiable:
+        _agree(len(inputs), len(op.partials))  # The same holds for SciPy's functions.
+    if op.name == "where" and isinstance(inputs[0], Var):
+        _agree(inputs[0].dtype, BOOL)
+    if op.name == "reshape":  # With no examples, any two shapes hold the same number of entries.
+        _agree(prod(inputs[0].shape), prod(equation.params["shape"]))
     with MapTrace(0) as trace, quietly():
         operands = [
             MappedTracer(trace, HOST.zeros((0, *x.shape), x.dtype))

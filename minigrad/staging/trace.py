@@ -37,7 +37,7 @@ class Captured(NamedTuple):
     original: Any
     """The tracer or Variable that the function reached."""
     value: Array
-    placeholder: Tracer
+    placeholder: Array
 
 
 class StagingTrace(RecordTrace, Scope):
@@ -50,6 +50,11 @@ class StagingTrace(RecordTrace, Scope):
         super().__init__()
         self.sampled = sampled
         self.captured: dict[int, Captured] = {}  # By the original's identity.
+
+    def __exit__(self, *error: Any) -> None:
+        # The placeholders point back at us, and a cycle would keep the captured values alive.
+        self.captured = {key: entry._replace(placeholder=None) for key, entry in self.captured.items()}
+        super().__exit__(*error)
 
     def placeholder(self, like: Array) -> RecordedTracer:
         """A new input, with the shape, dtype and device of `like`."""

@@ -1,6 +1,8 @@
 """Names for the functions that transforms return and for their arguments, so that messages can use them."""
 
+import importlib
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -26,6 +28,24 @@ def named_after(f: Callable[..., Any], transform: str = "") -> Callable[[F], F]:
         return transformed
 
     return rename
+
+
+class Decorated:
+    """A function with a decorator of ours. It is pickled by name wherever a plain function would be."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        f = getattr(self, "__wrapped__", None)
+        module, name = getattr(f, "__module__", None) or "__main__", getattr(f, "__qualname__", "")
+        # A worker cannot import a notebook, nor a module that cloudpickle was told to send along.
+        sent = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", lambda: ())()
+        is_there = not any(f"{module}.".startswith(f"{other}.") for other in ("__main__", *sent))
+        if is_there and getattr(sys.modules.get(module), name, None) is self:
+            return _imported, (module, name)
+        return super().__reduce_ex__(protocol)
+
+
+def _imported(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
 
 
 def argument_names(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:
