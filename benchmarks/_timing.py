@@ -15,12 +15,13 @@ def best_times(
     rounds: int = 30,
     least: float = 0.02,
     clock: Callable[[], float] = time.perf_counter,
+    pause: float = 0,
 ) -> dict[str, float]:
     """Each contender's seconds for one call: the minimum over `rounds`, since noise only ever adds time.
 
     The contenders take turns, so that a slow spell of the machine hits them all. A turn repeats the call for
     about `least` seconds. The garbage collector stays on, as it is for users. For code that runs on one core,
-    `clock=time.process_time` leaves out the time given to other processes.
+    `clock=time.process_time` leaves out the time given to other processes. Each turn starts after a `pause`.
     """
 
     def seconds(name: str, calls: int) -> float:
@@ -30,8 +31,13 @@ def best_times(
         return (clock() - start) / calls
 
     calls = {name: ceil(least / max(min(seconds(name, 1), seconds(name, 1)), 1e-6)) for name in contenders}
-    turns = [{name: seconds(name, calls[name]) for name in contenders} for _ in range(rounds)]
-    return {name: min(turn[name] for turn in turns) for name in contenders}
+
+    def turn(name: str) -> float:
+        time.sleep(pause)
+        return seconds(name, calls[name])
+
+    turns = [{name: turn(name) for name in contenders} for _ in range(rounds)]
+    return {name: min(times[name] for times in turns) for name in contenders}
 
 
 def peak_bytes(run: Callable[[], object]) -> int:

@@ -1,5 +1,6 @@
 """`mg.jit`: what is recorded and when, what it refuses, and what the generated code may and may not do."""
 
+import copy
 import gc
 import pickle
 import tracemalloc
@@ -94,6 +95,14 @@ def test_a_method():
     assert (first.apply(1.0), second.apply(1.0)) == (2, 3)
     first.w.assign(5.0)
     assert first.apply(1.0) == 5
+
+    class Shifted(Layer):
+        def apply(self, x):
+            return super().apply(x) + 1
+
+    twin, shifted = copy.copy(first), Shifted(2.0)
+    twin.w = second.w
+    assert (twin.apply(1.0), shifted.apply(1.0), shifted.apply(1.0), mg.grad(twin.apply)(1.0)) == (3, 3, 3, 3)
 
 
 def test_the_cache_is_bounded_and_keeps_what_is_in_use():
@@ -275,6 +284,26 @@ def test_no_pass_changes_a_nan_a_sign_or_a_dtype(f, dtype, size):
     for found, wanted in zip(mg.tree_leaves(mg.jit(f)(x)), mg.tree_leaves(expected), strict=True):
         np.testing.assert_array_equal(found, wanted, strict=True)
         np.testing.assert_array_equal(np.signbit(found)[found == 0], np.signbit(wanted)[found == 0])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [np.sin, np.cos, np.exp, np.log, np.sqrt, np.tanh, np.abs, np.square, lambda x: -2 / x, mg.grad(np.tanh)],
+)
+def test_long_scalar_code_keeps_numpys_nans_infinities_and_dtypes(f):
+    def long(x, narrow):
+        for _ in range(20):
+            x = x * 2.0 * 0.5
+        return f(x), f(x) * narrow
+
+    fast, narrow = mg.jit(long), np.ones(2, np.float32)
+    assert "float(" in fast.source(np.float64(1), narrow)
+    for x in np.array([0.3, -2.0, 0.0, -0.0, 400.0, 709.5, 711.0, -800.0, np.inf, -np.inf, np.nan]):
+        with np.errstate(all="ignore"):
+            expected = long(x, narrow)
+        for found, wanted in zip(fast(x, narrow), expected):
+            assert type(found) is type(wanted)
+            np.testing.assert_allclose(found, wanted, rtol=1e-15, strict=True)
 
 
 def views_of_a_buffer(x):

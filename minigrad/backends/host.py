@@ -2,12 +2,19 @@
 
 import math
 import operator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from minigrad.backends.base import Backend
 from minigrad.errors import UnsupportedError
+
+_LARGE = 1024
+"""Entries. From here on, the time goes to the arithmetic and not to the call."""
+SMALL_MATRIX = 16_384
+"""Entries. Below this `a.dot(b)` is quicker than `a @ b`, since it has half the overhead."""
+_BITS = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
 
 
 class Host(Backend):
@@ -20,7 +27,6 @@ class Host(Backend):
     multiply = staticmethod(operator.mul)
     divide = staticmethod(operator.truediv)
     negative = staticmethod(operator.neg)
-    power = staticmethod(operator.pow)
 
     # np.sum and its kin spend a few microseconds in Python before they get here.
     sum = staticmethod(np.add.reduce)
@@ -45,19 +51,37 @@ class Host(Backend):
             erfc = np.vectorize(math.erfc, otypes=[float])
             return (erfc(np.divide(x, -math.sqrt(2), dtype=float)) / 2).astype(np.result_type(x, 0.0))
 
+    def power(self, a: Any, b: Any) -> Any:
+        # The C library's pow takes fifty times as long as two products, which may differ in the last bit.
+        is_large = type(a) is np.ndarray and a.size >= _LARGE and a.dtype in _BITS
+        if is_large and type(b) in (int, float, a.dtype.type) and b in (3, 4):
+            y = a * a
+            y *= a if b == 3 else y
+            return y
+        return a**b
+
     def where(self, condition: Any, a: Any, b: Any) -> Any:
+        # np.where branches at each entry, and mispredicts. Its bits times 0 or 1 wipe a float, NaN included.
+        is_large = type(a) is np.ndarray and a.size >= _LARGE and a.dtype in _BITS
+        if is_large and type(b) is int and b == 0 and getattr(condition, "dtype", None) == np.bool:
+            return (a.view(_BITS[a.dtype]) * condition).view(a.dtype)
         result = np.where(condition, a, b)
         return result if result.ndim else result[()]
 
     def broadcast_to(self, x: Any, shape: Any) -> Any:
-        # The backward step of every total. NumPy's own function takes five times as long over one number.
-        if type(x) is not np.ndarray or x.size != 1 or x.ndim != len(shape):
+        # The backward step of every sum. NumPy's own function takes three times as long.
+        if type(x) is not np.ndarray or not x.flags.c_contiguous or not x.size:
             return np.broadcast_to(x, shape)
-        view = np.ndarray(shape, x.dtype, x.copy(), 0, (0,) * x.ndim)
+        strides = _stretched_strides(x.shape, x.strides, shape)
+        if strides is None:
+            return np.broadcast_to(x, shape)
+        view = np.ndarray(shape, x.dtype, x, 0, strides)
         view.flags.writeable = False
         return view
 
     def matmul(self, a: Any, b: Any) -> Any:
+        if a.ndim == 2 == b.ndim and a.size < SMALL_MATRIX and b.size < SMALL_MATRIX and len(b) > 1:
+            return a.dot(b)
         # BLAS cannot read a broadcast matrix, and NumPy's own loop is far slower than a copy.
         if 0 in a.strides[-2:]:
             a = np.ascontiguousarray(a)
@@ -90,4 +114,16 @@ class Host(Backend):
         return target
 
 
+@lru_cache(maxsize=1024)
+def _stretched_strides(shape: Any, strides: Any, onto: Any) -> Any:
+    if len(shape) != len(onto) or any(size not in (1, other) for size, other in zip(shape, onto)):
+        return None
+    return tuple(0 if size == 1 else stride for size, stride in zip(shape, strides))
+
+
 HOST = Host(np)
+
+# A backward pass frees all of its arrays, and glibc hands that memory back to the system. The next call then
+# pays for each page anew, which can cost ten times its arithmetic. But glibc keeps up to twice the largest
+# block that it has seen freed, if that was under 32 MiB. This one is never touched, so it costs nothing.
+np.empty(31 * 2**20, np.uint8)

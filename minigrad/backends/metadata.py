@@ -2,6 +2,7 @@
 
 import sys
 from contextvars import Context
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,7 @@ def quietly() -> Block:
     return holding(_ERROR_HANDLING, _IGNORE_ALL)
 
 
+@lru_cache(maxsize=1024)
 def public_name(function: Any) -> str:
     """A function's name as the registry spells it: `sum`, `linalg.solve` or `scipy.special.erf`."""
     name: str = function.__name__

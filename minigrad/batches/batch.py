@@ -9,7 +9,7 @@ from minigrad.batches.follow import Flow
 from minigrad.batches.routes import Place
 from minigrad.core.primitive import Primitive
 from minigrad.core.tracer import Tracer
-from minigrad.core.tree import Tree, flatten, tree_map
+from minigrad.core.tree import Tree, flatten, holds, tree_map
 from minigrad.errors import ArgumentError, IndexingError, LostDerivativeError, UnsupportedError
 from minigrad.numpy_api.convert import as_array, as_float
 from minigrad.program.program import Var
@@ -52,7 +52,7 @@ class Relayed(Batch):
 
 
 def has_batch(args: Sequence[Tree]) -> bool:
-    return any(isinstance(leaf, Batch) for leaf in flatten(args)[0])
+    return holds(args, Batch)
 
 
 def without_marks(f: Callable[..., Any], args: Sequence[Tree]) -> tuple[tuple[Tree, ...], list[int | None]]:

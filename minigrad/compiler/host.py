@@ -9,6 +9,7 @@ from typing import Any
 from minigrad.backends.metadata import Shape
 from minigrad.compiler import spelling
 from minigrad.compiler.buffers import Buffers, is_wipe
+from minigrad.compiler.floats import in_python, on_python_floats
 from minigrad.compiler.fuse import fused, grouped
 from minigrad.compiler.simplify import simplified
 from minigrad.compiler.writer import Writer
@@ -38,7 +39,7 @@ def _outgrows_cache(equation: Equation) -> bool:
 
 class HostWriter(Writer):
     def prepared(self, program: Program) -> Program:
-        return grouped(simplified(program), _outgrows_cache, fewest=3)
+        return grouped(on_python_floats(simplified(program)), _outgrows_cache, fewest=3)
 
     def operand(self, equation: Equation, n: int) -> str:
         return spelling.operand(equation, n, self.names)
@@ -49,6 +50,8 @@ class HostWriter(Writer):
     def equation(self, equation: Equation, args: list[str], buffers: Buffers, step: int) -> list[str]:
         if equation.op is fused:
             return self.in_blocks(equation, args, buffers, step)
+        if equation.op is in_python:
+            return self.assign(equation.params["form"].format(*args), equation)
         if "routine" in equation.params:
             routine = equation.params["routine"]
             statement: Any = {Switch: self.switch, While: self.while_loop, Scan: self.scan}.get(type(routine))

@@ -8,7 +8,7 @@ from typing import Any
 
 from minigrad.backends import symbol_reader
 from minigrad.compiler.recording import Recording, record
-from minigrad.compiler.signature import Signature, Static
+from minigrad.compiler.signature import Instance, Signature, Static
 from minigrad.core.tracer import innermost, settle
 from minigrad.core.tree import Tree
 from minigrad.errors import ArgumentError, NeedsValuesError
@@ -27,19 +27,22 @@ class Jitted(Decorated):
         self.__doc__ = f.__doc__
         self._takes_batches = getattr(f, "_takes_batches", False)
         self._f, self._argnums, self._argnames = f, argnums, argnames
-        # From least to most recently used. Beside a recording stand the Variables whose ids are in its key.
+        # From least to most recently used. Beside a recording stands what its key needs kept alive.
         self._recordings: dict[Hashable, tuple[Recording | None, Any]] = {}
 
     def __call__(self, *args: Tree, **keywords: Tree) -> Tree:
         if nans.watchers or symbol_reader.get():  # These two need to see each step as the function takes it.
-            return self._f(*args, **keywords)
+            return self._uncompiled(*args, **keywords)
         call = self._marked(args, keywords) if self._argnums or self._argnames else (args, keywords)
         signature = Signature(call if keywords else call[0])
         # An inner derivative is computed in a way that an outer one can follow only if it sees that one.
         recording = None if signature.relayed else self._recording(call, signature)
-        return (
-            self._f(*args, **keywords) if recording is None else recording(signature.arrays, signature.plain)
-        )
+        if recording is None:
+            return self._uncompiled(*args, **keywords)
+        return recording(signature.arrays, signature.plain)
+
+    def _uncompiled(self, /, *args: Tree, **keywords: Tree) -> Tree:
+        return self._f(*[x.value if isinstance(x, Instance) else x for x in args], **keywords)
 
     def source(self, *args: Tree, **keywords: Tree) -> str:
         """The generated code that runs for these arguments. On a GPU, its CUDA kernels follow it."""
@@ -54,9 +57,9 @@ class Jitted(Decorated):
         entry = recordings.pop(key, None)
         if entry is None:
             try:
-                entry = self._record(call, signature), signature.variables
+                entry = self._record(call, signature), signature.held
             except NeedsValuesError:
-                entry = None, signature.variables
+                entry = None, signature.held
             if entry[0] is not None and not entry[0].lasts:
                 return entry[0]
             for oldest in list(recordings)[: 1 - _MOST_RECORDINGS]:
@@ -87,17 +90,13 @@ class Jitted(Decorated):
         )
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        """On a method, `self` is closed over. Each instance has its own recordings."""
         if instance is None:
             return self
-        shifted = [n - 1 if n > 0 else n for n in self._argnums if n]
-        bound = Jitted(self._f.__get__(instance, owner), shifted, self._argnames)
-        if hasattr(instance, "__dict__") and hasattr(self, "_attribute"):
-            vars(instance)[self._attribute] = bound
-        return bound
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._attribute = name
+        is_argument = isinstance(instance, tuple) or 0 in self._argnums
+        first = instance if is_argument else Instance(instance)
+        method: Any = partial(self, first)
+        method.source, method.__name__ = partial(self.source, first), name_of(self._f)
+        return method
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_recordings": {}}  # Another process records for itself.

@@ -14,11 +14,11 @@ import numpy as np
 
 class Names:
     def __init__(self) -> None:
-        self.namespace: dict[str, Any] = {"np": np, "__name__": "minigrad.jit"}
+        self.namespace: dict[str, Any] = {"np": np, "math": math, "__name__": "minigrad.jit"}
         self.notes: list[str] = []
         """A line about each constant, for the reader."""
         self._bound: dict[int, str] = {}
-        self._taken = {"np", "range", "slice", "math", "float"}
+        self._taken = {"np", "range", "slice", "math", "float", "abs"}
         self._counts: Counter[str] = Counter()
 
     def new(self, stem: str, numbered: bool = True) -> str:

@@ -13,6 +13,7 @@ from minigrad.numpy_api.convert import as_array, is_weak
 from minigrad.transforms.variable import Variable
 
 _ARRAY = HOST.ndarray
+_SEQUENCES = (tuple, list)
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,13 @@ class Static:
 
     value: Any
     name: str
+
+
+@dataclass(frozen=True)
+class Instance:
+    """The `self` of a jitted method. Each object has its own recordings."""
+
+    value: Any
 
 
 def _exactly(value: Any) -> Any:
@@ -33,12 +41,13 @@ def _exactly(value: Any) -> Any:
 class Signature:
     """The key and the arrays of one call. `weak` lists the positions of those that were Python numbers."""
 
-    __slots__ = ("arrays", "key", "plain", "relayed", "variables", "weak")
+    __slots__ = ("arrays", "held", "key", "plain", "relayed", "weak")
 
     def __init__(self, call: Tree) -> None:
         self.arrays: list[Array] = []
         self.weak: list[int] = []
-        self.variables: list[Variable] = []
+        self.held: list[Any] = []
+        """The objects whose ids are in the key, which must live for as long as it is in use."""
         self.plain = True
         """Whether none of the arrays is traced."""
         self.relayed = False
@@ -49,20 +58,23 @@ class Signature:
         if type(x) is _ARRAY:
             self.arrays.append(x)
             return x.shape, x.dtype
-        if isinstance(x, tuple | list):
+        if isinstance(x, _SEQUENCES):
             return type(x), *map(self._key, x)
         if isinstance(x, dict):
             return type(x), tuple(x), *map(self._key, x.values())
         if x is None or isinstance(x, str):
             return x
         if isinstance(x, Variable):  # It stays itself, since a tape inside may be asked about it.
-            self.variables.append(x)
+            self.held.append(x)
             return id(x)
         if isinstance(x, Batch):
             self.relayed = self.relayed or isinstance(x, Relayed)
             return type(x), x.axis, self._key(x.value)
         if isinstance(x, Static):
             return _static_key(x)
+        if isinstance(x, Instance):
+            self.held.append(x.value)
+            return Instance, id(x.value)
         if weak := is_weak(x):
             self.weak.append(len(self.arrays))
         x = _as_numbers(x)
@@ -105,7 +117,7 @@ def with_arrays(tree: Tree, arrays: Iterator[Array]) -> Tree:
     def put(leaf: Any) -> Any:
         if isinstance(leaf, Batch):
             return type(leaf)(with_arrays(leaf.value, arrays), leaf.axis)
-        if isinstance(leaf, Static):
+        if isinstance(leaf, Static | Instance):
             return leaf.value
         return leaf if isinstance(leaf, str | Variable) else next(arrays)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.backends import HOST, Array
+from minigrad.backends.host import SMALL_MATRIX
 from minigrad.compiler.buffers import is_wipe
 from minigrad.compiler.names import Names
 from minigrad.core.primitive import Contraction, Primitive
@@ -40,7 +41,7 @@ def is_ufunc(op: Primitive) -> bool:
 
 
 def wipe(mask: Array, x: Array) -> Array:
-    return x if mask.all() else np.where(mask, x, 0)
+    return x if np.count_nonzero(mask) == mask.size else HOST.where(mask, x, 0)
 
 
 def operand(equation: Equation, n: int, names: Names) -> str:
@@ -123,6 +124,9 @@ def _contraction(equation: Equation, args: list[str], names: Names) -> str:
     first = equation.inputs[plan.swap]
     if not plan.already_matrices or first.shape[plan.a_axes[-1]] == 1:
         return call(names.bind("contract", _kernel(equation.op)), args, equation.params, names)
-    product = f"{_transposed(a, plan.a_axes, names)} @ {_transposed(b, plan.b_axes, names)}"
+    a, b = _transposed(a, plan.a_axes, names), _transposed(b, plan.b_axes, names)
+    if all(len(x.shape) == 2 and x.size < SMALL_MATRIX for x in equation.inputs):
+        return f"{a}.dot({b})"
+    product = f"{a} @ {b}"
     ordered = _transposed(f"({product})", plan.result_axes, names)
     return product if ordered == f"({product})" else ordered

@@ -41,7 +41,7 @@ class Primitive:
         self.define = define
         self.batch = batch
         self.multiple = multiple
-        self._on_host = HOST.kernel(name, define)
+        self.on_host = HOST.kernel(name, define)
         if listed:  # The others run whatever function they are given, so no table could describe them.
             PRIMITIVES[name] = self
 
@@ -61,7 +61,7 @@ class Primitive:
             elif top is None or arg.owner.level > top.level:
                 top = arg.owner
         if top is None:
-            run = self._on_host if on_host else backend_of(*args).kernel(self.name, self.define)
+            run = self.on_host if on_host else backend_of(*args).kernel(self.name, self.define)
             return run(*args, **params)
         return top.process(self, args, params)
 
@@ -110,6 +110,7 @@ class Elementwise(Primitive):
         self.operands = operands or ("x" if len(partials) == 1 else "ab")
         self.partials = [None if rule is None else self.partial(rule) for rule in partials]
         self.differentiable = bool(partials)
+        self.constant_slopes = partials if all(type(rule) is int for rule in partials) else None
 
     def partial(self, rule: Rule | int) -> Partial:
         if isinstance(rule, int):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # Levels only ever rise. So an inner trace always outranks the ones around it, and no two traces share
 # a level, whichever threads they run in: one derivative can never be mistaken for another.
 _levels = itertools.count()
+_NDARRAY = HOST.ndarray
 
 
 class Trace:
@@ -192,5 +193,7 @@ def library(*values: Array) -> Backend:
 
 def snapshot(value: Array) -> Array:
     """`value` as it is now, safe from whatever the user's code does to it later."""
+    if type(value) is _NDARRAY:
+        return value.copy("K")
     value = settle(value)
     return value._twin() if isinstance(value, Tracer) else backend_of(value).copy(value)

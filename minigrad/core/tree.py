@@ -10,9 +10,9 @@ from minigrad.errors import ArgumentError
 Tree = Any
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # `frozen` would make each one four times as slow to build.
 class Structure:
-    """A tree without its leaves."""
+    """A tree without its leaves. It is never changed."""
 
     kind: type | None = None
     keys: tuple[Any, ...] = ()
@@ -32,7 +32,9 @@ class Structure:
             return next(leaves)
         if kind is type(None):
             return None
-        children = [child._build(leaves) for child in self.children]
+        children = [next(leaves) if child is LEAF else child._build(leaves) for child in self.children]
+        if kind is tuple or kind is list:
+            return kind(children)
         if issubclass(kind, dict):
             entries = dict(zip(self.keys, children, strict=True))
             return kind(self.default_factory, entries) if issubclass(kind, defaultdict) else kind(entries)
@@ -85,6 +87,7 @@ class Structure:
 
 
 LEAF = Structure()
+_SEQUENCES = (list, tuple)
 _EMPTY = Structure(type(None))
 
 
@@ -94,7 +97,7 @@ def flatten(tree: Tree) -> tuple[list[Any], Structure]:
 
 
 def _flatten(tree: Tree, leaves: list[Any]) -> Structure:
-    if isinstance(tree, list | tuple):
+    if isinstance(tree, _SEQUENCES):
         keys = getattr(tree, "_fields", None) or tuple(range(len(tree)))
         return Structure(type(tree), keys, tuple([_flatten(child, leaves) for child in tree]))
     if isinstance(tree, dict):
@@ -104,6 +107,19 @@ def _flatten(tree: Tree, leaves: list[Any]) -> Structure:
         return _EMPTY
     leaves.append(tree)
     return LEAF
+
+
+def holds(tree: Tree, kind: type) -> bool:
+    """Whether any leaf of `tree` is of this kind."""
+    waiting = [tree]
+    for part in waiting:
+        if isinstance(part, _SEQUENCES):
+            waiting += part
+        elif isinstance(part, dict):
+            waiting += part.values()
+        elif isinstance(part, kind):
+            return True
+    return False
 
 
 def tree_leaves(tree: Tree) -> list[Any]:

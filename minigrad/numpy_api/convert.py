@@ -4,20 +4,24 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from minigrad.backends import PYTHON_NUMBERS, Array, plain_array
+from minigrad.backends import HOST, PYTHON_NUMBERS, Array, plain_array
 from minigrad.backends.metadata import DType, Shape, as_dtype, result_type
+from minigrad.core.scope import capturing
 from minigrad.core.tracer import Tracer, concrete, is_differentiated, library, settle, snapshot
 from minigrad.errors import ArgumentError, IndexingError, LostDerivativeError, UnsupportedError
 from minigrad.ops.elementwise import add, cast
 from minigrad.ops.shape import Axes, filled, stack
 
+_NDARRAY = HOST.ndarray
 _PYTHON_STAND_IN = {"f": 0.0, "i": 0, "u": 0, "b": False}
 
 
 def as_array(value: Any) -> Array:
     """`value` as one array or tracer. Lists that hold tracers are stacked."""
+    if type(value) is _NDARRAY and value.dtype.kind == "f":
+        return value
     if isinstance(value, Tracer):
-        return settle(value)
+        return settle(value) if capturing or value.owner.closed else value
     if isinstance(value, list | tuple) and not _is_on_host_and_plain(value):
         parts = promote(*value)
         shapes = list(dict.fromkeys(part.shape for part in parts))
@@ -50,8 +54,11 @@ def common_dtype(given: Sequence[Any], arrays: Sequence[Array]) -> DType:
 
 def operands(*values: Any) -> list[Array]:
     """Operands for an elementwise primitive. Python numbers stay as they are, and the backend promotes."""
-    found = [value if type(value) in PYTHON_NUMBERS else as_array(value) for value in values]
-    if any(isinstance(x, Tracer) and x.weak for x in found):
+    found, any_weak = [], False
+    for value in values:
+        found.append(x := value if type(value) in PYTHON_NUMBERS else as_array(value))
+        any_weak = any_weak or (isinstance(x, Tracer) and x.weak)
+    if any_weak:
         # The array under a weak tracer is float64, and the backend would take that at its word.
         dtype = common_dtype(found, [as_array(x) for x in found])
         return [cast(x, dtype) if isinstance(x, Tracer) and x.weak else x for x in found]
@@ -135,6 +142,8 @@ def some_axes(axis: Any, ndim: int) -> Axes:
     """An axis, several, or `None` for all of them, as a tuple counted from the front."""
     if axis is None:
         return tuple(range(ndim))
+    if type(axis) is int:
+        return (one_axis(axis, ndim),)
     axes = tuple(one_axis(number, ndim) for number in as_shape(axis))
     if len(set(axes)) < len(axes):
         raise ArgumentError(f"axis={axis} names one axis twice. Name each axis once.")

@@ -58,8 +58,9 @@ def _axes_used(item: Any) -> int:
 
 
 def _steps(key: Any, shape: Shape) -> _Steps:
-    if shape and type(key) is int and -shape[0] <= key < shape[0]:  # `x[i]` in a loop deserves a shortcut.
-        return _Steps((key,), [], (), 0)
+    # `x[i]` in a loop deserves a shortcut, and so does `x[1:]`.
+    if shape and (type(key) is slice or (type(key) is int and -shape[0] <= key < shape[0])):
+        return _Steps((_clean(key),), [], (), 0)
     items = [_clean(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, items))
     if spare < 0 or sum(item is Ellipsis for item in items) > 1:
@@ -100,8 +101,9 @@ def _mask_indices(mask: Array, shape: Shape, start: int) -> list[Array]:
 
 
 def _slice(x: Array, key: ops.Key) -> Array:
-    if any(item is not None and item != _ALL for item in key):
-        return ops.index(x, key=key)
+    for item in key:
+        if item is not None and item != _ALL:
+            return ops.index(x, key=key)
     new_axes = tuple(n for n, item in enumerate(key) if item is None)
     return expand_dims(x, axis=new_axes) if new_axes else x
 

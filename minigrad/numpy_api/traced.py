@@ -113,10 +113,12 @@ def _method(name: str) -> Method:
 
 def _numpy(name: str, function: Method, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Our version of a NumPy function; or NumPy's own, once all of the values have outlived their traces."""
-    if not any(isinstance(arg, Tracer) and not arg.owner.closed for arg in args):
-        tracers = [leaf for leaf in tree_leaves((args, keywords)) if isinstance(leaf, Tracer)]
-        if tracers and not any(isinstance(settle(tracer), Tracer) for tracer in tracers):
-            return function(*tree_map(settle, args), **tree_map(settle, keywords))
+    for arg in args:
+        if isinstance(arg, Tracer) and not arg.owner.closed:
+            return call(name, args, keywords)
+    tracers = [leaf for leaf in tree_leaves((args, keywords)) if isinstance(leaf, Tracer)]
+    if tracers and not any(isinstance(settle(tracer), Tracer) for tracer in tracers):
+        return function(*tree_map(settle, args), **tree_map(settle, keywords))
     return call(name, args, keywords)
 
 

@@ -64,7 +64,8 @@ def _contract(xp: Backend, a: Array, b: Array, spec: str) -> Array:
     swap, a_axes, b_axes, result_axes, stack, summed, already_matrices = matrix_product(spec)
     if swap:
         a, b = b, a
-    a, b = a.transpose(a_axes), b.transpose(b_axes)
+    a = a if a_axes == (0, 1) else a.transpose(a_axes)
+    b = b if b_axes == (0, 1) else b.transpose(b_axes)
     if already_matrices and a.shape[-1] != 1:
         product = xp.matmul(a, b)
         return product.transpose(result_axes) if stack else product

@@ -2,9 +2,10 @@
 
 from math import prod
 
-from minigrad.backends import Array
+from minigrad.backends import HOST, Array
 from minigrad.core.primitive import General, Linear, Primitive, Reduction
 from minigrad.core.sparse import Selected
+from minigrad.core.tracer import peek, surely_none
 from minigrad.ops.elementwise import cast, isnan, logical_or
 from minigrad.ops.shape import (
     Axes,
@@ -58,7 +59,12 @@ def _equal_shares(chosen: Array, x: Array, axis: Axes) -> Selected:
 
 def _share_of_extreme(y: Array, x: Array, axis: Axes) -> Selected:
     """The entries that tie for the extreme share its derivative equally."""
-    return _equal_shares(logical_or(x == y, isnan(x)), x, axis)
+    chosen = x == y if surely_none(isnan(y)) else logical_or(x == y, isnan(x))
+    if (seen := peek(chosen)) is not None and HOST.count_nonzero(seen) * prod(
+        x.shape[n] for n in axis
+    ) == seen.size:
+        return Selected(1, chosen)  # One entry in each lane, so there is no tie.
+    return _equal_shares(chosen, x, axis)
 
 
 reduce_max = Reduction("max", _share_of_extreme)

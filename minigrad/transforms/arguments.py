@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from minigrad.core.tree import Tree, tree_leaves
-from minigrad.errors import ArgumentError
+from minigrad.errors import ArgumentError, UnsupportedError
 from minigrad.source import name_of
 from minigrad.transforms.boundary import Flat, flat
 from minigrad.transforms.wrapping import argument_names
@@ -19,6 +19,9 @@ class Chosen:
 
     def __init__(self, f: Callable[..., Tree], argnums: Argnums, args: Sequence[Tree]) -> None:
         self.f, self.args = f, args
+        if type(argnums) is int and 0 <= argnums < len(args):  # Nearly every call.
+            self.several, self.positions = False, [argnums]
+            return
         self.several = isinstance(argnums, Sequence)
         positions = [operator.index(n) for n in (argnums if isinstance(argnums, Sequence) else [argnums])]
         if not all(-len(args) <= n < len(args) for n in positions):
@@ -31,17 +34,21 @@ class Chosen:
             raise ArgumentError(f"argnums={argnums} names one argument twice. Name each once.")
 
     def inputs(self) -> Flat:
-        names = argument_names(self.f, self.args)
-        if self.several:
-            chosen = tuple(self.args[n] for n in self.positions)
-            return flat(chosen, [names[n] for n in self.positions], to_float=True)
-        (n,) = self.positions
-        return flat(self.args[n], names[n], to_float=True)
+        chosen = (
+            tuple([self.args[n] for n in self.positions]) if self.several else self.args[self.positions[0]]
+        )
+        try:
+            return flat(chosen, "", to_float=True)
+        except UnsupportedError:  # Only now is it worth finding out what `f` calls its arguments.
+            names = [argument_names(self.f, self.args)[n] for n in self.positions]
+        return flat(chosen, names if self.several else names[0], to_float=True)
 
     def replaced(self, tree: Tree) -> tuple[Tree, ...]:
         """All the arguments, with `tree` in place of the chosen ones."""
-        new = dict(zip(self.positions, tree if self.several else [tree], strict=True))
-        return tuple(new.get(n, arg) for n, arg in enumerate(self.args))
+        args = list(self.args)
+        for n, new in zip(self.positions, tree if self.several else [tree]):
+            args[n] = new
+        return tuple(args)
 
     def leaf_numbers(self) -> list[int]:
         """Where the chosen leaves stand among the leaves of all the arguments."""

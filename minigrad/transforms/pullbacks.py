@@ -6,9 +6,10 @@ What the pullback closes over is all that stays in memory.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
-from minigrad.backends import PYTHON_NUMBERS, Array
+from minigrad.backends import HOST, HOST_TYPES, PYTHON_NUMBERS, Array
 from minigrad.backends.metadata import BOOL
 from minigrad.core.constants import keep
 from minigrad.core.primitive import Contraction, Elementwise, Linear, Partial, Reduction
@@ -18,20 +19,21 @@ from minigrad.ops.contract import terms
 from minigrad.ops.elementwise import cast
 from minigrad.ops.reduce import keep_axes
 from minigrad.transforms import selection
-from minigrad.transforms.selection import Derivative, scale
+from minigrad.transforms.selection import Derivative, contract, scale
 
 Pullback = Callable[[Any], Sequence[Any]]
 
 
-def reads(partial: Partial, own: Sequence[int], y: Array, args: Sequence[Array]) -> list[Array]:
+def reads(derivative: Partial, own: Sequence[int], y: Array, args: Sequence[Array]) -> list[Array]:
     """The values that a partial derivative reads, in the result's precision. Masks stay boolean."""
     values = []
-    for n in partial.reads:
+    for n in derivative.reads:
         if n == len(args):
             x = y
         elif type(x := args[n]) in PYTHON_NUMBERS:
-            x = library(y).number(x, BOOL if type(x) is bool else y.dtype)
-        elif x.dtype != y.dtype and x.dtype != BOOL:
+            xp = HOST if type(y) in HOST_TYPES else library(y)
+            x = xp.number(x, BOOL if type(x) is bool else y.dtype)
+        elif x.dtype is not y.dtype and x.dtype != y.dtype and x.dtype != BOOL:
             x = cast(x, y.dtype)
         elif n not in own:
             x = keep(x)
@@ -40,10 +42,12 @@ def reads(partial: Partial, own: Sequence[int], y: Array, args: Sequence[Array])
 
 
 def elementwise(op: Elementwise, wanted: list[int], y: Array, args: list[Array], params: Any) -> Pullback:
+    if op.constant_slopes:
+        return _of_constant_slopes(op, *wanted)
     partials: Any = op.partials  # Those that are `None`, for masks and counts, are never wanted.
     if len(wanted) == 1:  # Most steps of most programs, so it is spelled out without the loops.
-        rule, read = partial = partials[wanted[0]]
-        values = reads(partial, wanted, y, args) if read else ()
+        rule, read = only = partials[wanted[0]]
+        values = reads(only, wanted, y, args) if read else ()
         return lambda upstream: (scale(upstream, rule(*values)),)
     steps = []
     for n in wanted:
@@ -58,31 +62,47 @@ def elementwise(op: Elementwise, wanted: list[int], y: Array, args: list[Array],
     return pullback
 
 
+@cache
+def _of_constant_slopes(op: Any, *wanted: int) -> Pullback:
+    """Sums and differences read nothing, so all of their steps can share one pullback."""
+    slopes = [op.constant_slopes[n] for n in wanted]
+    if set(slopes) == {1}:
+        return lambda upstream: (upstream,) * len(slopes)
+    return lambda upstream: [scale(upstream, slope) for slope in slopes]
+
+
 def linear(op: Linear, wanted: list[int], y: Array, args: list[Array], params: Any) -> Pullback:
-    before = [x.shape for x in args] if op.variadic else args[0].shape
-    indices = [] if op.variadic else [snapshot(array) for array in args[1:]]
+    if op.variadic:
+        return partial(_transpose, op, wanted, [[x.shape for x in args]], params)
+    return partial(_transpose, op, wanted, [args[0].shape, *map(snapshot, args[1:])], params)
 
-    def transpose(d: Derivative) -> list[Any]:
-        found = op.transpose(d, before, *indices, **params)
-        return [found[n] for n in wanted] if op.variadic else [found]
 
-    def pullback(upstream: Derivative) -> list[Any]:
-        if type(upstream) is not Selected or op.picks:
-            return transpose(upstream)
+def _transpose(
+    op: Linear, wanted: list[int], given: list[Any], params: Any, upstream: Derivative
+) -> list[Any]:
+    """`given` is the operand's shape, followed by any index arrays."""
+    if type(upstream) is Selected and not op.picks:
         # The transpose moves the mask just as it moves the numbers.
-        values, masks = transpose(selection.dense(upstream)), transpose(selection.full_mask(upstream))
-        return list(map(selection.reached, values, masks))
-
-    return pullback
+        parts = selection.dense(upstream), selection.full_mask(upstream)
+        return list(map(selection.reached, *[_transpose(op, wanted, given, params, d) for d in parts]))
+    found = op.transpose(upstream, *given, **params)
+    return [found[n] for n in wanted] if op.variadic else [found]
 
 
 def contraction(op: Contraction, wanted: list[int], y: Array, args: list[Array], params: Any) -> Pullback:
-    *letters, result = terms(params["spec"])
-    steps = [
-        (args[1 - n] if 1 - n in wanted else keep(args[1 - n]), f"{result},{letters[1 - n]}->{letters[n]}")
-        for n in wanted
-    ]
-    return lambda upstream: [selection.contract(op, upstream, other, spec) for other, spec in steps]
+    specs = _transposed_specs(params["spec"])
+    if len(wanted) == 1:
+        other, spec = keep(args[1 - wanted[0]]), specs[wanted[0]]
+        return lambda upstream: (contract(op, upstream, other, spec),)
+    a, b = args
+    return lambda upstream: (contract(op, upstream, b, specs[0]), contract(op, upstream, a, specs[1]))
+
+
+@lru_cache(maxsize=4096)
+def _transposed_specs(spec: str) -> tuple[str, str]:
+    """For each operand, the contraction of the upstream with the other one that gives its cotangent."""
+    a, b, result = terms(spec)
+    return f"{result},{b}->{a}", f"{result},{a}->{b}"
 
 
 def reduction(op: Reduction, wanted: list[int], y: Array, args: list[Array], params: Any) -> Pullback:

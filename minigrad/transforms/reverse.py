@@ -49,16 +49,18 @@ class ReverseTrace(Trace):
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
         values: list[Array] = []
-        wanted, parents = [], []
+        wanted, parents, run = [], [], op.on_host
         for arg in args:
             if type(arg) is ReverseTracer and arg.owner is self:
                 wanted.append(len(values))
                 parents.append(arg.node)
                 arg = arg.value
+            if type(arg) not in HOST_TYPES:  # Another trace, or a device, has yet to see the operation.
+                run = op
             values.append(arg)
-        y = op(*values, **params)
         if not op.differentiable:
-            return y
+            return op(*values, **params)
+        y = run(*values, **params)
         pullback = PULLBACKS[type(op)](op, wanted, y, values, params)
         if nans.watchers:
             pullback = nans.watch_both_ways(op, values, y, pullback)
@@ -137,7 +139,7 @@ class _Sums:
     def add(self, n: int, d: Any) -> None:
         pullback, _, shape, dtype = self.nodes[n]
         total = self.totals[n]
-        if total is None and type(d) in HOST_TYPES and d.shape == shape and d.dtype is dtype:
+        if total is None and type(d) in HOST_TYPES and d.dtype is dtype and d.shape == shape:
             self.totals[n] = d  # By far the most common case: the first contribution, and it fits.
             return
         if shape is None:  # An operation with several results, whose number stands in place of a dtype.

@@ -66,6 +66,8 @@ def scale(d: Derivative, factor: Array) -> Derivative:
 
 def add(u: Derivative, v: Derivative) -> Derivative:
     """The sum exists where either term does."""
+    if type(u) is not Selected and type(v) is not Selected:
+        return u + v
     if type(u) is not Selected or type(v) is not Selected:
         return dense(u) + dense(v)
     if u.mask is v.mask:
@@ -87,9 +89,9 @@ def broadcast(d: Derivative, like: Array) -> Derivative:
 
 
 def sum_over(d: Derivative, axis: Axes, keepdims: bool) -> Derivative:
-    total = reduce_sum(dense(d), axis=axis, keepdims=keepdims)
     if type(d) is not Selected:
-        return total
+        return reduce_sum(d, axis=axis, keepdims=keepdims)
+    total = reduce_sum(dense(d), axis=axis, keepdims=keepdims)
     return select(total, reduce_any(with_rank(d.mask, d.value.ndim), axis=axis, keepdims=keepdims))
 
 
@@ -102,11 +104,17 @@ def expand(d: Derivative, axis: Axes) -> Derivative:
 
 def unbroadcast(d: Derivative, shape: Shape) -> Derivative:
     """Sum `d` down to `shape`. A value that was broadcast was used many times, and each use adds a term."""
-    added = value_of(d).ndim - len(shape)
+    added, stretched = _broadcast_axes(shape, value_of(d).shape)
     if added:
-        d = sum_over(d, tuple(range(added)), keepdims=False)
-    stretched = tuple(n for n, size in enumerate(value_of(d).shape) if size != shape[n])
+        d = sum_over(d, added, keepdims=False)
     return sum_over(d, stretched, keepdims=True) if stretched else d
+
+
+@lru_cache(maxsize=4096)
+def _broadcast_axes(before: Shape, after: Shape) -> tuple[Axes, Axes]:
+    """The axes that broadcasting put in front, and those of `before` that it stretched."""
+    added = len(after) - len(before)
+    return tuple(range(added)), tuple(n for n, size in enumerate(after[added:]) if size != before[n])
 
 
 def reached(value: Array, counts: Array) -> Derivative:
