@@ -31,6 +31,9 @@ class Scope:
         """What to use for `original`, given that the scopes around this one would use `value`."""
         raise NotImplementedError
 
+    def overhear(self, original: Any) -> None:
+        """Told that `original` is used where no scope is open, which may be in another thread."""
+
     def open(self) -> None:
         _open.scopes += (self,)
         if self.swaps_tracers:
@@ -62,6 +65,8 @@ def without_scopes() -> Block:
 def swapped(original: Any, value: Any, is_variable: bool = False) -> Any:
     """What the open scopes, from the outermost inwards, make of `original`, whose own value is `value`."""
     if not (scopes := _open.scopes):
+        for scope in tuple(capturing):
+            scope.overhear(original)
         return value
     try:
         _open.scopes = ()  # A scope's own work is not swapped.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from minigrad.backends import Array
+from minigrad.blocks import Block
 from minigrad.core.tracer import Trace, Tracer, is_differentiated, is_recorded, layers, snapshot
 from minigrad.core.tree import Tree, flatten
 from minigrad.custom.attach import (
@@ -156,8 +157,14 @@ class CustomRule(Rule):
         return if_any_selected(upstreams, self._guarded(found, args))
 
     def push(self, tangents: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
-        found = transpose_of(self.name, lambda upstreams: self.call_rule(upstreams, ys, args), ys, tangents)
+        with self._as_seen_by(ys, args):  # The transpose reads the closure's values after the rule has run.
+            found = transpose_of(self.name, lambda given: self.call_rule(given, ys, args), ys, tangents)
         return if_any_selected(tangents, self._guarded(found, args))
+
+    def _as_seen_by(self, ys: Arrays, args: Arrays) -> Block:
+        """The closure's values still wear every trace of the call. Take off those that the asker has shed."""
+        remaining = layers(*args, *ys)
+        return closed_for_now([trace for trace in self.traces if trace not in remaining])
 
     def _guarded(self, found: Derivatives, args: Arrays) -> Derivatives:
         """With a refusal, the answer is good as it is, but must not be differentiated again."""
@@ -171,10 +178,8 @@ class CustomRule(Rule):
         rule, structure, count = self.run.rule, self.run.outputs.structure, len(self.call.operands)
         keywords = self._keywords(structure.build(map(snapshot, ys)))
         upstream = structure.build(upstreams)
-        # The closure's values still wear every trace of the call. Take off those that the asker has shed.
-        remaining = layers(*args, *ys)
         with (
-            closed_for_now([trace for trace in self.traces if trace not in remaining]),
+            self._as_seen_by(ys, args),
             Reads(snapshot, dict(zip(self.variables, args[count:]))).opened(),
             seeing_through(self.name, *upstreams, *args),
         ):

@@ -57,6 +57,12 @@ def _results(equation: Equation) -> Kinds:
         require(a.ndim > 1 and directions.ndim > 2 and a.shape[-1] == a.shape[-2], "a matrix is not square")
         _agree(directions.shape[:-3] + directions.shape[-2:], a.shape)
         return _kinds([a])
+    if op.name == "qr":  # NumPy would make a mask for the triangle, as large as one matrix.
+        (a,) = inputs
+        *lead, rows, columns = a.shape
+        inner = {"reduced": min(rows, columns), "complete": rows}[equation.params["mode"]]
+        dtype = op(HOST.ones((1, 1), a.dtype), **equation.params)[0].dtype
+        return [((*lead, rows, inner), dtype), ((*lead, inner, columns), dtype)]
     if op.name == "sinc_derivative":
         require(
             not isinstance(inputs[1], Var) and 0 <= inputs[1] <= _HIGHEST_ORDER, "an order is out of range"

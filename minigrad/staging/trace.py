@@ -6,6 +6,7 @@ It is not safe in a branch, which may be invalid or endless for the values at ha
 a batch of no examples: every operation then gives the right shape, and none has a number to fail on.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -50,6 +51,7 @@ class StagingTrace(RecordTrace, Scope):
         super().__init__()
         self.sampled = sampled
         self.captured: dict[int, Captured] = {}  # By the original's identity.
+        self._one_at_a_time = threading.RLock()
 
     def __exit__(self, *error: Any) -> None:
         # The placeholders point back at us, and a cycle would keep the captured values alive.
@@ -86,9 +88,11 @@ class StagingTrace(RecordTrace, Scope):
                 "them. Keep the shape fixed: write np.where(mask, x, 0) in place of x[mask]."
             )
         # Opaque code is run again at each call, so what it reads is none of the recording's business.
-        with without_scopes(), quietly():
+        with self._one_at_a_time, without_scopes(), quietly():
+            # The function may share out its work, and in those threads no scope has swapped anything.
+            args = tuple(self.swap(x, x) if isinstance(x, Tracer) else x for x in args)
             y = super().process(op, args, params)
-        self.equations[-1] = op.staged(self.equations[-1])
+            self.equations[-1] = op.staged(self.equations[-1])
         if any(self.owns(x) and self.nothing.owns(x.value) for x in args):
             for x in y if op.multiple else [y]:  # A loop over no examples may hand its constant start back.
                 x.value = MappedTracer(self.nothing, self.nothing.unwrap(x.value))
