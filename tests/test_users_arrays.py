@@ -1,4 +1,4 @@
-"""Arrays as users bring them act like the plain array of the same numbers, or are refused with the way out."""
+"""Arrays as users bring them act like plain arrays of the same numbers, or are refused with a way out."""
 
 import numpy as np
 import pandas as pd
