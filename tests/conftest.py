@@ -1,5 +1,7 @@
 """The `--device` option, and the fixtures that all tests share."""
 
+import zlib
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,12 @@ def pytest_addoption(parser):
         default="numpy",
         help="where arrays live: numpy (all tests), standin (a strict imitation of CuPy) or cupy (a GPU); "
         "the last two run only the tests that use the `device` fixture",
+    )
+    parser.addoption(
+        "--share", default="1/1", help="with a device, run only this share of its tests, as in 2/4"
+    )
+    parser.addoption(
+        "--every-kernel", action="store_true", help="on the stand-in, fuse every row of the table"
     )
 
 
@@ -34,12 +42,15 @@ def pytest_report_header(config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("device") == "numpy":
         return
-    config.hook.pytest_deselected(items=[item for item in items if not _uses_device(item)])
-    items[:] = filter(_uses_device, items)
+    share, shares = map(int, config.getoption("share").split("/"))
+    runs = lambda item: "device" in getattr(item, "fixturenames", ()) and _lot(item) % shares == share - 1
+    config.hook.pytest_deselected(items=[item for item in items if not runs(item)])
+    items[:] = filter(runs, items)
 
 
-def _uses_device(item):
-    return "device" in getattr(item, "fixturenames", ())
+def _lot(item):
+    """The same for all the tests of one row of the table, since they compile the same kernels."""
+    return zlib.crc32(item.name.split("[", 1)[-1].encode())
 
 
 @pytest.fixture(scope="session")

@@ -197,6 +197,10 @@ def test_cupys_operators_and_ufuncs_hand_over_to_a_traced_value(monkeypatch):
             mg.vjp(f, x)
 
 
+def test_a_device_can_be_compared_with_numpys_name_for_the_host():
+    assert (unbacked(np.zeros(())).device == "cpu") is False
+
+
 def test_without_a_gpu_the_message_says_so(monkeypatch):
     def no_driver():
         raise cupy.cuda.runtime.CUDARuntimeError(35)

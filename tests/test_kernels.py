@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import kernel_cases as cases
 import minigrad as mg
@@ -56,12 +54,11 @@ def test_layouts(name, gpu):
     assert_as_numpy(gpu, cases.record(cases.chain, *arrays), arrays, cases.layout_operands(name, gpu.put))
 
 
-@st.composite
-def views(draw, shape):
+def random_view(rng, shape):
     """An operand that broadcasts to `shape`, as the shape of a larger array and a function that views it."""
-    own = [draw(st.sampled_from([n, n, 1])) for n in shape[draw(st.integers(0, 1)) :]]
-    order = draw(st.permutations(range(len(own))))
-    cuts = [(draw(st.integers(0, 2)), draw(st.sampled_from([1, 1, 1, 2, -1]))) for _ in own]
+    own = [rng.choice([n, n, 1]) for n in shape[rng.integers(2) :]]
+    order = rng.permutation(len(own))
+    cuts = [(int(rng.integers(3)), int(rng.choice([1, 1, 1, 2, -1]))) for _ in own]
     stored = [start + n * abs(step) for n, (start, step) in zip(own, cuts)]
 
     def view(x):
@@ -71,11 +68,12 @@ def views(draw, shape):
     return [stored[axis] for axis in order], view
 
 
-@settings(max_examples=30, deadline=None, derandomize=True)
-@given(data=st.data(), shape=st.lists(st.sampled_from([1, 2, 3, 4, 8]), min_size=2, max_size=3))
-def test_any_strides(gpu, data, shape):
-    drawn = [data.draw(views(shape)) for _ in range(2)]
-    stores = [np.random.default_rng(0).normal(size=stored).astype(np.float32) for stored, _ in drawn]
+@pytest.mark.parametrize("seed", range(30))
+def test_any_strides(seed, gpu):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([1, 2, 3, 4, 8], size=rng.integers(2, 4))
+    drawn = [random_view(rng, shape) for _ in range(2)]
+    stores = [rng.normal(size=stored).astype(np.float32) for stored, _ in drawn]
     arrays = [view(x) for x, (_, view) in zip(stores, drawn)]
     on_device = [view(gpu.put(x)) for x, (_, view) in zip(stores, drawn)]
     assert_as_numpy(gpu, cases.record(cases.chain, *arrays), arrays, on_device)

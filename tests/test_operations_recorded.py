@@ -1,7 +1,11 @@
 """Every row of the table under `jit`, `save` and `load`: recorded at one point, and run at another."""
 
+import devices
 import minigrad as mg
-from test_operations import Problem, assert_matches, dot, is_float, leaves, rows
+from test_operations import ROWS, Problem, assert_matches, dot, is_float, leaves, rows
+
+# The stand-in takes a twentieth of a second to compile a kernel, and the table makes over a thousand.
+ALWAYS_FUSED = {id(case) for family, case in ROWS if family in ("elementwise", "special", "networks")}
 
 
 def of_mappable(case, problem):
@@ -35,11 +39,17 @@ def with_derivatives(case, problem, f):
 
 
 @rows(lambda case: case.mappable)
-def test_jit_and_load(case, device, tmp_path):
-    problem = Problem(case, device)
+def test_jit_and_load(case, device, tmp_path, monkeypatch, pytestconfig):
+    if (
+        device.name == "standin"
+        and id(case) not in ALWAYS_FUSED
+        and not pytestconfig.getoption("every_kernel")
+    ):
+        monkeypatch.setattr("minigrad.compiler.device.can_fuse", lambda equation: False)
+    problem, on_host = Problem(case, device), Problem(case, devices.open_device("numpy"))
     first, second = (device.put([case.draw(k)[n] for n in case.mappable]) for k in (0, 1))
     f = with_derivatives(case, problem, of_mappable(case, problem))
-    expected = device.get(f(*second))
+    expected = with_derivatives(case, on_host, of_mappable(case, on_host))(*device.get(second))
 
     fast = mg.jit(f)
     fast(*first)

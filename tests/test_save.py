@@ -89,7 +89,7 @@ def test_variables(path, device):
     assert [v.name for v in loaded.variables] == ["w", "returned"]
     with mg.GradientTape() as tape:
         y = np.prod(mg.array(loaded(x)))
-    device.assert_close((y, tape.gradient(y, loaded.variables)), (44, ([120, 160], 11)))
+    device.assert_close((float(y), tape.gradient(y, loaded.variables)), (44, ([120, 160], 11)))
     loaded.variables[1].assign(5.0)
     assert float(loaded(x)[1]) == float(pickle.loads(pickle.dumps(loaded))(x)[1]) == 5
 

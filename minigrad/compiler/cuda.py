@@ -66,8 +66,9 @@ class FusedKernel:
         return tuple(results if axes is None else [y.transpose(axes) for y in results])
 
     def source(self, *arrays: Array) -> str:
-        """The CUDA source for these operands, or else for contiguous ones, which needs no CuPy."""
-        operands = self._admit(arrays)[1] if arrays else [contiguous(x.shape) for x in self.program.inputs]
+        """The CUDA source for these operands. A `Var`, the default, stands for a contiguous array."""
+        pairs = zip(arrays or self.program.inputs, self.program.inputs, strict=True)
+        operands = [contiguous(x.shape) if isinstance(x, Var) else _admitted(x, var)[1] for x, var in pairs]
         return kernel_source(self.program, self._walk(operands).layout)
 
     def _admit(self, arrays: Sequence[Array]) -> tuple[list[Array], Operands]:

@@ -12,6 +12,10 @@ from minigrad.compiler.simplify import simplified
 from minigrad.compiler.writer import Writer
 from minigrad.program.program import Equation, Program, Var
 
+# A kernel's arguments may take 4 kB, a thread has 255 registers, and compiling slows down with length.
+_MOST_EQUATIONS = 200
+_MOST_OPERANDS = 24
+
 
 class DeviceWriter(Writer):
     """`on_device` says which inputs are there. Python numbers, and what is made of them alone, are not."""
@@ -19,13 +23,15 @@ class DeviceWriter(Writer):
     def __init__(self, on_device: Sequence[bool]) -> None:
         super().__init__()
         self.on_device = on_device
-        self.kernels: dict[str, FusedKernel] = {}
+        self.kernels: dict[str, str] = {}
+        """The source of each, as it is when the arrays that it gets are contiguous."""
+        self._there: set[Var] = set()
 
     def function(
         self, program: Program, name: str, parameters: Sequence[str]
     ) -> tuple[Callable[..., Any], str]:
         function, source = super().function(program, name, parameters)
-        listings = [f"\n# {name}\nr'''\n{kernel.source()}'''\n" for name, kernel in self.kernels.items()]
+        listings = [f"\n# {name}\nr'''\n{text}'''\n" for name, text in self.kernels.items()]
         return function, source + "".join(listings)
 
     def prepared(self, program: Program) -> Program:
@@ -39,7 +45,8 @@ class DeviceWriter(Writer):
             y = equation.outputs[0]
             return y in there and bool(y.shape) and can_fuse(equation)
 
-        return grouped(program, can_join, fewest=2)
+        self._there = there
+        return grouped(program, can_join, fewest=2, is_full=_is_full)
 
     def equation(self, equation: Equation, args: list[str], buffers: Buffers, step: int) -> list[str]:
         if "routine" in equation.params:
@@ -50,5 +57,12 @@ class DeviceWriter(Writer):
         kernel = FusedKernel(equation.params["program"])
         steps = ", ".join(step.op.name for step in kernel.program.equations)
         name = self.names.bind("kernel", kernel, f"{steps}, fused into the CUDA kernel below", numbered=True)
-        self.kernels[name] = kernel
+        from_host = lambda x: isinstance(x, Var) and x not in self._there
+        self.kernels[name] = kernel.source(*[x.dtype.type(0) if from_host(x) else x for x in equation.inputs])
         return self.assign(f"{name}({', '.join(args)})", equation)
+
+
+def _is_full(group: list[Equation]) -> bool:
+    made = {id(equation.outputs[0]) for equation in group}
+    operands = {id(x) for equation in group for x in equation.inputs if getattr(x, "shape", None) is not None}
+    return len(group) >= _MOST_EQUATIONS or len(operands - made) >= _MOST_OPERANDS

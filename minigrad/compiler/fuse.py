@@ -14,14 +14,19 @@ fused = Primitive(
 )
 
 
-def grouped(program: Program, can_join: Callable[[Equation], bool], fewest: int) -> Program:
+def grouped(
+    program: Program,
+    can_join: Callable[[Equation], bool],
+    fewest: int,
+    is_full: Callable[[list[Equation]], bool] = lambda group: False,
+) -> Program:
     """The program with a `fused` equation for each group of at least `fewest` equations."""
     steps: list[list[Equation]] = []
     group: list[Equation] = []
     pending: set[Var] = set()  # What the open group computes.
     for equation in program.equations:
         joins = can_join(equation)
-        if joins and group and equation.outputs[0].shape != group[0].outputs[0].shape:
+        if joins and group and (equation.outputs[0].shape != group[0].outputs[0].shape or is_full(group)):
             closes = True
         else:  # An equation that needs nothing from the open group can run ahead of it.
             closes = not joins and any(isinstance(x, Var) and x in pending for x in equation.inputs)

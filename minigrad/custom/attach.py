@@ -112,15 +112,18 @@ def uneven(like: Array) -> Array:
 
 def same_values(a: Array, b: Array) -> bool:
     """Whether two runs gave the same result, up to the rounding that a change of summation order brings."""
-    if a.shape != b.shape:
-        return False
+    return a.shape == b.shape and bool(agreement(a, b).all())
+
+
+def agreement(a: Array, b: Array) -> Array:
+    """The same for each entry of two arrays of one shape, as a plain array. It does not wait for a GPU."""
     a, b = constant(a), constant(b)
     with quietly():
         same = (a == b) | ((a != a) & (b != b))
-        if a.dtype.kind == "f" and a.size and not innermost(same).all():
+        if a.dtype.kind == "f" and a.size and not (library(same).on_host and innermost(same).all()):
             largest = reduce_max(where(isfinite(a), abs(a), 0), axis=tuple(range(a.ndim)), keepdims=False)
             same = same | (abs(a - b) <= 1000 * float(finfo(a.dtype).eps) * largest)
-    return bool(innermost(same).all())
+    return innermost(same)
 
 
 class _ClosedHere(threading.local):
