@@ -62,7 +62,7 @@ serve: docs
 	$(BIN)/python -m mkdocs serve
 
 bench: $(VENV)/.has-bench
-	@for script in $(filter-out benchmarks/_%,$(wildcard benchmarks/*.py)); do \
+	@for script in $(filter-out benchmarks/_% benchmarks/gpu.py,$(wildcard benchmarks/*.py)); do \
 		echo "== $$script"; $(BIN)/python $$script || exit 1; \
 	done
 
