@@ -163,7 +163,7 @@ def main(argv: list[str] | None = None) -> None:
         if isinstance(error, FileExistsError | NotADirectoryError):
             why = f"{error.filename} cannot be made, because a file is in the way. Choose another folder"
         sys.exit(f"Could not copy the lessons: {why}.")
-    print(report(files, kept, folder))
+    sys.stdout.write(report(files, kept, folder) + "\n")
 
 
 if __name__ == "__main__":

@@ -161,6 +161,8 @@ def f(x):
 
 x = np.array([0.5, -1.0])
 mg.check_grads(f, (x,))
+mg.save("f.mg", f, x)
+assert np.allclose(mg.jit(mg.grad(mg.load("f.mg")))(x), mg.grad(f)(x))
 assert mg.explain(lambda x: np.sum(mg.nn.gelu(x)), x).ok
 assert mg.draw(f, x)._repr_svg_().startswith("<svg")
 assert mg.symbolic(mg.grad(np.sin))(sp.Symbol("x")) == sp.cos(sp.Symbol("x"))
