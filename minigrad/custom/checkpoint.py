@@ -1,15 +1,25 @@
 """`mg.checkpoint`: save memory by running a function again in place of storing what it computed."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.backends import Array
+from minigrad.backends import Array, backend_of
 from minigrad.core.constants import keep
 from minigrad.core.primitive import Primitive
 from minigrad.core.scope import Scope, compiling
-from minigrad.core.tracer import Trace, Tracer, is_differentiated, is_inspected, is_recorded, settle, snapshot
+from minigrad.core.tracer import (
+    Trace,
+    Tracer,
+    is_differentiated,
+    is_inspected,
+    is_recorded,
+    layers,
+    settle,
+    snapshot,
+)
 from minigrad.core.tree import Tree, flatten, tree_map
-from minigrad.custom.attach import Arrays, Derivatives, Rule, attach, constant, same_values
+from minigrad.custom.attach import Arrays, Derivatives, Rule, agreement, attach, constant
 from minigrad.errors import ArgumentError
 from minigrad.numpy_api.traced import TracedArray
 from minigrad.source import name_of
@@ -37,6 +47,12 @@ class _FirstRun(Trace, Scope):
         super().__init__()
         # By identity: the original, its value, our tracer.
         self.used: dict[int, tuple[Any, Array, Array]] = {}
+        self.thread = threading.get_ident()
+        self.used_elsewhere: set[float] = set()  # The levels of the traces that other threads have worked on.
+
+    def overhear(self, original: Any) -> None:
+        if threading.get_ident() != self.thread:
+            self.used_elsewhere.add(original.owner.level)
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:
         y = op(*[x.value if self.owns(x) else x for x in args], **params)
@@ -82,12 +98,15 @@ class _Recompute(Rule):
         return self.again, flat(list(args[: len(self.originals)]), "the arguments")
 
     def _check(self, outputs: Flat, ys: Arrays) -> None:
-        if len(outputs.arrays) != len(ys) or not all(map(same_values, outputs.arrays, ys)):
-            raise ArgumentError(
-                f"The checkpointed function `{self.name}` gave another result when it was run again, so its "
-                "derivative would belong to another function. Draw random numbers outside it, and pass in "
-                "anything that changes afterwards, such as a loop variable that a lambda closes over."
-            )
+        message = (
+            f"The checkpointed function `{self.name}` gave another result when it was run again, so its "
+            "derivative would belong to another function. Draw random numbers outside it, and pass in "
+            "anything that changes afterwards, such as a loop variable that a lambda closes over."
+        )
+        if [y.shape for y in outputs.arrays] != [y.shape for y in ys]:
+            raise ArgumentError(message)
+        for same in map(agreement, outputs.arrays, ys):
+            backend_of(same).require(same, ArgumentError, message)
 
     def pull(self, upstreams: Derivatives, ys: Arrays, args: Arrays) -> Derivatives:
         run = Reverse(*self._of_operands(args))
@@ -133,7 +152,9 @@ def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
         originals = [original for original, _, _ in first.used.values()]
         values = [value for _, value, _ in first.used.values()]
         first.used.clear()  # Its tracers point back at it, and a cycle would keep their arrays alive.
-        if is_recorded(*ys, *values):
+        # If `f` hands a value from outside to another thread, a second run could not swap it there.
+        is_shared = any(trace.level in first.used_elsewhere for trace in layers(*ys, *values))
+        if is_shared or is_recorded(*ys, *values):
             return f(*args, **keywords)
         # Arguments that only vmap traces are operands too, so that the second run is mapped like the first.
         mapped = [x for x in tracers if not is_differentiated(x)]
