@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= yes
 BIN := $(VENV)/bin
 
 # The tests already use every core, and a second BLAS thread in each only gets in the way.
@@ -16,7 +17,7 @@ help:
 	@echo "make format  format the code and clear the notebooks' outputs"
 	@echo "make docs    build the site into site/"
 	@echo "make serve   build the site and serve it locally"
-	@echo "make bench   run the benchmarks"
+	@echo "make bench   run the benchmarks; with PEERS= it installs neither PyTorch nor JAX"
 	@echo "make clean   remove the site and the caches"
 
 $(BIN)/python:
@@ -61,7 +62,7 @@ test-site: docs $(VENV)/.has-browser
 serve: docs
 	$(BIN)/python -m mkdocs serve
 
-bench: $(VENV)/.has-bench
+bench: $(VENV)/.has-bench $(if $(PEERS),$(VENV)/.has-peers)
 	@for script in $(filter-out benchmarks/_% benchmarks/gpu.py,$(wildcard benchmarks/*.py)); do \
 		echo "== $$script"; $(BIN)/python $$script || exit 1; \
 	done

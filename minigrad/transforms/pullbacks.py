@@ -2,7 +2,8 @@
 
 Each function here runs in the forward pass. It gets the positions of the `wanted` operands, the result and
 the operands, and returns the *pullback*: a function from the upstream to those operands' cotangents.
-What the pullback closes over is all that stays in memory.
+What the pullback holds is all that stays in memory. It is a `partial` of tuples, since a closure and its
+lists would give Python's cycle collector three times as much to look through.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 from minigrad.backends import HOST, HOST_TYPES, PYTHON_NUMBERS, Array
 from minigrad.backends.metadata import BOOL
 from minigrad.core.constants import keep
-from minigrad.core.primitive import Contraction, Elementwise, Linear, Partial, Reduction
+from minigrad.core.primitive import Contraction, Elementwise, Linear, Partial, Reduction, Rule
 from minigrad.core.sparse import Selected
 from minigrad.core.tracer import library, snapshot
 from minigrad.ops.contract import terms
@@ -24,9 +25,9 @@ from minigrad.transforms.selection import Derivative, contract, scale
 Pullback = Callable[[Any], Sequence[Any]]
 
 
-def reads(derivative: Partial, own: Sequence[int], y: Array, args: Sequence[Array]) -> list[Array]:
+def reads(derivative: Partial, own: Sequence[int], y: Array, args: Sequence[Array]) -> tuple[Array, ...]:
     """The values that a partial derivative reads, in the result's precision. Masks stay boolean."""
-    values = []
+    values: tuple[Array, ...] = ()
     for n in derivative.reads:
         if n == len(args):
             x = y
@@ -37,7 +38,7 @@ def reads(derivative: Partial, own: Sequence[int], y: Array, args: Sequence[Arra
             x = cast(x, y.dtype)
         elif n not in own:
             x = keep(x)
-        values.append(x)
+        values += (x,)
     return values
 
 
@@ -45,21 +46,25 @@ def elementwise(op: Elementwise, wanted: list[int], y: Array, args: list[Array],
     if op.constant_slopes:
         return _of_constant_slopes(op, *wanted)
     partials: Any = op.partials  # Those that are `None`, for masks and counts, are never wanted.
-    if len(wanted) == 1:  # Most steps of most programs, so it is spelled out without the loops.
+    if len(wanted) == 1:  # Most steps of most programs, so it is spelled out without the loop.
         rule, read = only = partials[wanted[0]]
-        values = reads(only, wanted, y, args) if read else ()
-        return lambda upstream: (scale(upstream, rule(*values)),)
-    steps = []
+        return partial(_times_slope, rule, reads(only, wanted, y, args) if read else ())
+    steps: list[Any] = []
     for n in wanted:
-        steps.append((partials[n].rule, reads(partials[n], wanted, y, args) if partials[n].reads else ()))
+        steps += partials[n].rule, reads(partials[n], wanted, y, args)
+    return partial(_times_slopes, *steps)
 
-    def pullback(upstream: Derivative) -> list[Derivative]:
-        cotangents = []  # Before Python 3.12 a comprehension would cost a call, at every step of every walk.
-        for slope, operands in steps:
-            cotangents.append(scale(upstream, slope(*operands)))
-        return cotangents
 
-    return pullback
+def _times_slope(rule: Rule, values: Sequence[Array], upstream: Derivative) -> tuple[Derivative]:
+    return (scale(upstream, rule(*values)),)
+
+
+def _times_slopes(*steps_and_upstream: Any) -> list[Derivative]:
+    """Takes a rule and its values for each operand, and then the upstream."""
+    upstream, cotangents = steps_and_upstream[-1], []
+    for n in range(0, len(steps_and_upstream) - 1, 2):
+        cotangents.append(scale(upstream, steps_and_upstream[n](*steps_and_upstream[n + 1])))
+    return cotangents
 
 
 @cache
@@ -73,12 +78,12 @@ def _of_constant_slopes(op: Any, *wanted: int) -> Pullback:
 
 def linear(op: Linear, wanted: list[int], y: Array, args: list[Array], params: Any) -> Pullback:
     if op.variadic:
-        return partial(_transpose, op, wanted, [[x.shape for x in args]], params)
-    return partial(_transpose, op, wanted, [args[0].shape, *map(snapshot, args[1:])], params)
+        return partial(_transpose, op, wanted, ([x.shape for x in args],), params)
+    return partial(_transpose, op, (), (args[0].shape, *map(snapshot, args[1:])), params)
 
 
 def _transpose(
-    op: Linear, wanted: list[int], given: list[Any], params: Any, upstream: Derivative
+    op: Linear, wanted: Sequence[int], given: tuple[Any, ...], params: Any, upstream: Derivative
 ) -> list[Any]:
     """`given` is the operand's shape, followed by any index arrays."""
     if type(upstream) is Selected and not op.picks:
@@ -92,10 +97,17 @@ def _transpose(
 def contraction(op: Contraction, wanted: list[int], y: Array, args: list[Array], params: Any) -> Pullback:
     specs = _transposed_specs(params["spec"])
     if len(wanted) == 1:
-        other, spec = keep(args[1 - wanted[0]]), specs[wanted[0]]
-        return lambda upstream: (contract(op, upstream, other, spec),)
-    a, b = args
-    return lambda upstream: (contract(op, upstream, b, specs[0]), contract(op, upstream, a, specs[1]))
+        return partial(_contract_with, op, ((keep(args[1 - wanted[0]]), specs[wanted[0]]),))
+    return partial(_contract_with, op, ((args[1], specs[0]), (args[0], specs[1])))
+
+
+def _contract_with(
+    op: Contraction, steps: Sequence[tuple[Array, str]], upstream: Derivative
+) -> list[Derivative]:
+    cotangents = []  # Before Python 3.12 a comprehension would cost a call, at every step of every walk.
+    for other, spec in steps:
+        cotangents.append(contract(op, upstream, other, spec))
+    return cotangents
 
 
 @lru_cache(maxsize=4096)
