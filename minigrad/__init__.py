@@ -8,6 +8,14 @@ import importlib
 import threading
 from typing import TYPE_CHECKING
 
+from minigrad.errors import (
+    BatchMixingError,
+    CapturedValueError,
+    GradientCheckError,
+    MinigradError,
+    SilentSumError,
+)
+
 if TYPE_CHECKING:
     from minigrad import nn as nn
     from minigrad import optim as optim
@@ -34,13 +42,6 @@ if TYPE_CHECKING:
     )
     from minigrad.devices import gpu_available, to_device
     from minigrad.drawing.draw import draw
-    from minigrad.errors import (
-        BatchMixingError,
-        CapturedValueError,
-        GradientCheckError,
-        MinigradError,
-        SilentSumError,
-    )
     from minigrad.numpy_api.convert import array
     from minigrad.numpy_api.indexing import at
     from minigrad.saving.load import load
@@ -98,7 +99,7 @@ __all__ = [
     "GradientCheckError",
 ]
 
-# Each part is loaded on first use, so that a script which only takes gradients never waits for the rest.
+# Each other part is loaded on first use, so a script that only takes gradients never waits for the rest.
 _HOMES = {
     "batches.batch": "Batch",
     "batches.reports": "derivative_shape find_sums indices",
@@ -113,7 +114,6 @@ _HOMES = {
     "derivatives": "elementwise_grad grad hessian hvp jacobian jvp stop_gradient value_and_grad vjp",
     "devices": "gpu_available to_device",
     "drawing.draw": "draw",
-    "errors": "BatchMixingError CapturedValueError GradientCheckError MinigradError SilentSumError",
     "numpy_api.convert": "array",
     "numpy_api.indexing": "at",
     "saving.load": "load",

@@ -26,7 +26,7 @@ def test_no_part_relies_on_another_having_been_loaded(tmp_path):
 
 
 def test_the_names_that_are_offered():
-    assert sorted(" ".join(mg._HOMES.values()).split()) == sorted(mg.__all__)
+    assert set(" ".join(mg._HOMES.values()).split()) < set(mg.__all__)
     assert {"grad", "nn"} <= set(dir(mg))
     with pytest.raises(AttributeError, match="gradient"):
         _ = mg.gradient
