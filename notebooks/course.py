@@ -88,6 +88,8 @@ def _latex(side):
     if isinstance(side, np.ndarray):
         side = sp.Matrix(side) if side.ndim else side.item()
     side = sp.sympify(side)
+    if isinstance(side, sp.Expr) and side.is_number and side.has(sp.Float):
+        side = side.evalf()  # a decimal is no longer exact, so a √2 beside it only hides the number
     rounded = side.xreplace({number: sp.Float(number, 4) for number in side.atoms(sp.Float)})
     return _Printer({"mat_delim": "("}).doprint(rounded)  # the brackets that mg.explain uses
 

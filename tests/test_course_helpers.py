@@ -103,6 +103,11 @@ def test_indices_are_written_as_in_the_text(outputs):
     assert outputs[0].data == "$${X}_{bj} = {X}_{b,j + 1}$$"
 
 
+def test_an_exact_number_stays_exact_and_a_decimal_is_worked_out(outputs):
+    show(sp.sqrt(2), 1.5 * sp.sqrt(2))
+    assert outputs[0].data == r"$$\sqrt{2} = 2.121$$"
+
+
 def draw_title(value):
     figure().set_title(f"at {value}")
 
