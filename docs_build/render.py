@@ -1,6 +1,8 @@
 """Writes prose, code and the code's outputs as one Markdown page."""
 
+import os
 import re
+import sysconfig
 
 from docs_build.execute import Code
 
@@ -55,6 +57,8 @@ def _output(output: dict, bare: bool) -> str:
 
 
 def _text(text: str) -> str:
+    # A message may name a line of an installed library. Where that lay on this machine is of no use.
+    text = text.replace(sysconfig.get_path("purelib") + os.sep, "")
     # Errors and sentences wrap on a narrow screen. Columns would lose their meaning, so they scroll.
     wraps = re.search(r"^\w+Error: ", text, re.M) or not re.search(r"  |^ ", text, re.M)
     kind = ".printed .message" if wraps else ".printed"

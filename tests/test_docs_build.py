@@ -1,5 +1,7 @@
 """The site's build shows what code gave, and refuses what would make a wrong page."""
 
+import os
+
 import markdown
 import pytest
 from nbclient.exceptions import CellExecutionError
@@ -65,6 +67,11 @@ def test_bad_code_fails_the_build(block, error):
 def test_printed_text_wraps_unless_it_is_in_columns(text, wraps):
     block = Code("", outputs=[{"output_type": "stream", "text": text}])
     assert (".message" in render([block])) == wraps
+
+
+def test_a_page_does_not_say_where_libraries_are_installed():
+    block = Code("", outputs=[{"output_type": "stream", "text": f"At {markdown.__file__}"}])
+    assert f"At markdown{os.sep}__init__.py" in render([block])
 
 
 def test_a_misspelt_flag_is_refused():
