@@ -21,12 +21,10 @@ from minigrad.numpy_api.indexing import getitem
 from minigrad.numpy_api.shaping import stack
 from minigrad.ops.elementwise import cast, where
 from minigrad.ops.shape import filled
-from minigrad.staging.nested import Nested
+from minigrad.staging.nested import run_scan, run_switch, run_while
 from minigrad.staging.trace import Staged, StagingTrace, stage
 from minigrad.transforms.boundary import Flat, flat, standing_for
 from minigrad.transforms.vmap import is_unknown
-
-_switch, _while, _scan = Nested("switch", decides=True), Nested("while_loop", decides=True), Nested("scan")
 
 
 def _scalar(value: Any, what: str) -> Array:
@@ -86,7 +84,7 @@ def switch(index: Any, branches: Sequence[Callable[..., Tree]], *operands: Tree)
         for n in range(len(model))
     ]
     captured = [x for branch in staged for x in branch.captured]
-    ys = _switch(
+    ys = run_switch(
         cast(number, INDEX), *captured, routine=Switch([branch.program for branch in staged], dtypes)
     )
     weak = [all(is_weak(s.outputs.leaves[n]) for s in staged) for n in range(len(model))]
@@ -178,7 +176,7 @@ def while_loop(cond_fn: Callable[[Tree], Any], body_fn: Callable[[Tree], Tree], 
     condition = stage(lambda inputs: test(start.structure.build(inputs)), arrays, weak)
     routine = While(condition.program, body.program, len(arrays))
     return start.structure.build(
-        _as_given(_while(*arrays, *condition.captured, *body.captured, routine=routine), weak)
+        _as_given(run_while(*arrays, *condition.captured, *body.captured, routine=routine), weak)
     )
 
 
@@ -221,7 +219,7 @@ def scan(
         slices = [getitem(x, 0) if steps else filled(0, x.shape[1:], x.dtype, x) for x in sequences.arrays]
         body, arrays, weak = _stage_loop(step, start, slices, sampled=steps > 0)
         routine = Scan(body.program, len(arrays), len(slices), steps)
-        ys = _scan(*arrays, *sequences.arrays, *body.captured, routine=routine)
+        ys = run_scan(*arrays, *sequences.arrays, *body.captured, routine=routine)
         carry, stacked = body.outputs.structure.build(_as_given(ys, weak))
         return start.structure.build(carry), stacked
 

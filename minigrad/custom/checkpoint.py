@@ -23,7 +23,7 @@ from minigrad.custom.attach import Arrays, Derivatives, Rule, agreement, attach,
 from minigrad.errors import ArgumentError
 from minigrad.numpy_api.traced import TracedArray
 from minigrad.source import name_of
-from minigrad.staging.nested import Nested
+from minigrad.staging.nested import run_checkpoint
 from minigrad.staging.trace import StagingTrace, stage
 from minigrad.transforms.boundary import Flat, flat, standing_for
 from minigrad.transforms.linearize import Reverse, forward
@@ -165,13 +165,10 @@ def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
     return checkpointed
 
 
-_checkpoint = Nested("checkpoint")
-
-
 def _as_one_equation(f: Callable[[Any], Tree]) -> Tree:
     """The backward pass of a routine runs that routine again, which is just what a checkpoint is for."""
     program, captured, outputs = stage(f, trace=StagingTrace(sampled=True))
-    pairs = zip(outputs.leaves, map(snapshot, _checkpoint(*captured, routine=program)))
+    pairs = zip(outputs.leaves, map(snapshot, run_checkpoint(*captured, routine=program)))
     return outputs.structure.build(standing_for(x, y) if isinstance(y, Tracer) else y for x, y in pairs)
 
 

@@ -26,8 +26,6 @@ from minigrad.transforms.vmap import BATCHERS, MappedTracer, MapTrace
 Routine = Any
 """A callable from arrays to a list of arrays. It is closed: it reads no traced value but its arguments."""
 
-NESTED: dict[str, "Nested"] = {}
-
 
 class Nested(Primitive):
     """An equation that holds a routine: `op(*arrays, routine=...)`.
@@ -41,7 +39,6 @@ class Nested(Primitive):
     def __init__(self, name: str, decides: bool = False) -> None:
         super().__init__(name, define=lambda xp, *args, routine: routine(*args), multiple=True, listed=False)
         self.decides = decides
-        NESTED[name] = self
 
     def __call__(self, *args: Array, **params: Any) -> Any:
         args = tuple(map(settle, args))
@@ -54,6 +51,11 @@ class Nested(Primitive):
                     "recording the steps are not known. Write mg.vmap(mg.grad(f)) in place of mg.Batch."
                 )
         return tuple(params["routine"](*args))
+
+
+run_switch, run_while = Nested("switch", decides=True), Nested("while_loop", decides=True)
+run_scan, run_checkpoint = Nested("scan"), Nested("checkpoint")
+NESTED = {op.name: op for op in (run_switch, run_while, run_scan, run_checkpoint)}
 
 
 # Derivatives travel as plain operands. A layout says, for each one, how many operands it takes.
