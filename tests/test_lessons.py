@@ -71,4 +71,6 @@ def test_the_names_in_lesson_2s_map_of_the_source_are_in_those_files():
     for description, file in rows:
         source = (path.parent / file).read_text(encoding="utf-8")
         for name in ".".join(re.findall(r"`([\w.]+)`", description)).split("."):
-            assert re.search(rf"(def|class) {name}\b|^{name}(:| =) ", source, re.M), f"{name} is not in {file}"
+            assert re.search(rf"(def|class) {name}\b|^{name}(:| =) ", source, re.M), (
+                f"{name} is not in {file}"
+            )
