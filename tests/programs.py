@@ -84,7 +84,7 @@ def cos_by_cond(x):
 
 def cos_by_switch(x):
     branches = [np.cos, lambda y: 1 - 2 * np.sin(x / 2) ** 2, cos_by_cond]
-    return mg.switch(np.astype(np.clip(x + 0.5, 0, 2), int), branches, x)
+    return mg.switch(np.clip(x + 0.5, 0, 2).astype(int), branches, x)
 
 
 def grows_past_ten(x):
