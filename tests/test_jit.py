@@ -54,6 +54,12 @@ def test_python_numbers_never_widen_float32(device):
     assert mg.jit(lambda x, k, n: x * (k + 1) ** n)(x, 0.5, 2).dtype == np.float32
     assert mg.jit(lambda x, k: x * k)(x, np.float64(0.5)).dtype == np.float64
     assert type(mg.jit(lambda k: k * 2)(0.5)) is float
+    for number in [
+        lambda: mg.while_loop(lambda c: c < 5, lambda c: c + 1, 0),
+        lambda: mg.scan(lambda c, _: (c + 1.0, None), 0.0, None, length=3)[0],
+        lambda: mg.checkpoint(lambda a: a * 2)(2.0),
+    ]:
+        assert mg.jit(lambda x, number=number: x * number())(x).dtype == np.float32
     scale = mg.custom_gradient(lambda x, n, k: (x * n * k, lambda g: (g * n * k, None, None)))
     assert mg.jit(scale)(x, 3, 0.5).dtype == np.float32
 
@@ -79,6 +85,9 @@ def test_static_arguments():
         f(2.0, [1])
     with pytest.raises(mg.MinigradError, match="static_argnums"):
         mg.jit(lambda g, x: g(x))(np.sin, 1.0)
+    for wrong in ({"static_argnums": 3}, {"static_argnums": -4}, {"static_argnames": "flop"}):
+        with pytest.raises(mg.MinigradError, match="does not have"):
+            mg.jit(power, **wrong)
     assert mg.jit(static_argnums=0)(lambda g, x: g(x))(np.cos, 0.0) == 1
 
 
@@ -212,6 +221,12 @@ def test_refusals_name_the_line_and_the_alternative(f, advice):
             transformed(np.ones(2))
         assert f"line {f.__code__.co_firstlineno}:" in str(caught.value)
     assert W.value == 1
+
+
+def test_arrays_that_are_not_real_numbers_raise():
+    for x, message in [(np.ones(2, complex), "complex"), (np.array(["a"]), "Expected numbers")]:
+        with pytest.raises(mg.MinigradError, match=message):
+            mg.jit(np.negative)(x)
 
 
 def test_an_escaped_value_raises():

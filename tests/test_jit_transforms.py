@@ -74,11 +74,62 @@ def test_loops_are_not_unrolled(transform):
     def by_scan(x, n):
         return mg.scan(lambda c, t: (np.sin(c + x * t), None), 0.0, np.linspace(0, 1, n))[0]
 
-    for f, word in [(by_while, "while"), (by_scan, "scan")]:
+    for f, word in [(by_while, "while"), (by_scan, "for step")]:
         fast = mg.jit(transform(f), static_argnums=1)
-        short, long = (fast.source(0.5, n).splitlines() for n in (3, 200))
+        short, long = (fast.source(0.5, n).splitlines() for n in (100, 200))
         assert len(short) == len(long) and word in "".join(long)
         assert fast(0.5, 200) == pytest.approx(transform(f)(0.5, 200))
+
+
+def delayed(w, xs):
+    """What a step adds reaches the result only some steps later, so the last steps have no cotangent."""
+
+    def step(carry, x):
+        return (np.sqrt(x) * w, *carry[:-1]), None
+
+    return lambda lag: mg.scan(step, (0.0,) * lag, xs)[0][-1]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w, xs: np.sum(mg.scan(lambda y, x: (np.sin(y * w + x), y * x), w, xs)[1] ** 2),
+        lambda w, xs: mg.scan(lambda y, x: (y * w, np.sqrt(x) * y), 1.0, xs)[1][2],
+        lambda w, xs: mg.scan(lambda y, x: (np.where(x > 0, np.sqrt(x * w) + y, y), None), 1.0, xs)[0],
+        lambda w, xs: mg.scan(lambda y, x: (mg.cond(x > 0, lambda: np.log(x) * y, lambda: y * w), y), w, xs)[
+            0
+        ],
+        lambda w, xs: mg.scan(lambda y, x: (programs.twice_as_steep(y * x / 9), None), w, xs)[0],
+        lambda w, xs: mg.scan(
+            lambda y, x: (mg.scan(lambda z, t: (z * t + x, None), y, xs)[0] / 9, None), w, xs
+        )[0],
+        *[lambda w, xs, lag=lag: delayed(w, xs)(lag) for lag in (2, 3, 5)],
+    ],
+)
+def test_the_backward_pass_of_a_scan(f, device):
+    """The last entry is 0, where the slope of sqrt is infinite, and has to stay unselected."""
+    first = mg.grad(f, (0, 1))
+    for derivative in (first, mg.grad(lambda w, xs: first(w, xs)[0] * first(w, xs)[1][1], (0, 1))):
+        fast = mg.jit(derivative)
+        for w in (0.5, 1.5):
+            xs = device.put(np.array([0.3, 1.1, w, 0.2, 2.0, 0.7, 0.0]))
+            found = device.get(fast(w, xs))
+            assert np.isfinite(found[1]).all()
+            device.assert_close(found, derivative(w, xs), rtol=1e-11, atol=1e-14)
+
+
+def test_no_derivative_is_asked_of_what_reads_only_a_clock_in_the_carry():
+    tick = mg.primitive(np.cos)
+
+    def f(w):
+        return mg.scan(lambda c, _: ((c[0] + 0.5, c[1] * w + tick(c[0])), None), (0.0, 1.0), None, 9)[0][1]
+
+    assert mg.jit(mg.grad(f))(0.5) == pytest.approx(mg.grad(f)(0.5))
+
+
+def test_a_scan_runs_forwards_once():
+    f = mg.value_and_grad(lambda w: mg.scan(lambda y, x: (y * w + x, None), 1.0, np.arange(9.0))[0] ** 2)
+    assert mg.jit(f).source(0.5).count("for step") == 2
 
 
 def test_a_branch_not_taken_is_never_run():

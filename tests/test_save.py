@@ -170,6 +170,11 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
+def test_arguments_in_the_wrong_order(path):
+    with pytest.raises(mg.MinigradError, match="Expected a path"):
+        mg.save(np.sin, path, 1.0)
+
+
 def test_a_primitive_is_asked_for_by_name(path):
     mg.save(path, programs.opaque_sine, 1.0)
     with pytest.raises(mg.MinigradError, match=r"primitives=\[opaque_sine\]"):

@@ -19,7 +19,7 @@ from minigrad.core.tracer import Trace, Tracer, layers, library, settle
 from minigrad.errors import MinigradError
 from minigrad.program.program import Equation, Program, Var
 from minigrad.source import replay
-from minigrad.staging.nested import DENSE, MASKED, Layout, Mapped, restricted
+from minigrad.staging.nested import DENSE, MASKED, Layout, Mapped, programs_in, restricted
 from minigrad.staging.trace import CompilingTrace, stage
 from minigrad.transforms import nans
 from minigrad.transforms.forward import PUSHFORWARDS, ForwardTrace
@@ -144,13 +144,6 @@ def _unpacked(arrays: Sequence[Array], layout: Layout) -> Derivatives:
     return [
         select(next(rest), next(rest)) if n == MASKED else next(rest) if n == DENSE else None for n in layout
     ]
-
-
-def programs_in(value: Any) -> list[Program]:
-    """The sub-programs of a routine."""
-    if isinstance(value, list | tuple):
-        return [program for part in value for program in programs_in(part)]
-    return [value] if isinstance(value, Program) else []
 
 
 def _compiled(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`mg.jit`: record a function once for each kind of call, and run generated code from then on."""
 
+import inspect
 import operator
 import re
 from collections.abc import Callable, Hashable, Sequence
@@ -30,7 +31,7 @@ class Jitted(Decorated):
         # From least to most recently used. Beside a recording stands what its key needs kept alive.
         self._recordings: dict[Hashable, tuple[Recording | None, Any]] = {}
 
-    def __call__(self, *args: Tree, **keywords: Tree) -> Tree:
+    def __call__(self, /, *args: Tree, **keywords: Tree) -> Tree:
         if nans.watchers or symbol_reader.get():  # These two need to see each step as the function takes it.
             return self._uncompiled(*args, **keywords)
         call = self._marked(args, keywords) if self._argnums or self._argnames else (args, keywords)
@@ -44,7 +45,7 @@ class Jitted(Decorated):
     def _uncompiled(self, /, *args: Tree, **keywords: Tree) -> Tree:
         return self._f(*[x.value if isinstance(x, Instance) else x for x in args], **keywords)
 
-    def source(self, *args: Tree, **keywords: Tree) -> str:
+    def source(self, /, *args: Tree, **keywords: Tree) -> str:
         """The generated code that runs for these arguments. On a GPU, its CUDA kernels follow it."""
         call = self._marked(args, keywords)
         signature = Signature(call if keywords else call[0])
@@ -132,4 +133,23 @@ def jit(
         return partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
     argnums = static_argnums if isinstance(static_argnums, Sequence) else [static_argnums]
     argnames = [static_argnames] if isinstance(static_argnames, str) else static_argnames
-    return Jitted(f, tuple(map(operator.index, argnums)), tuple(argnames))
+    jitted = Jitted(f, tuple(map(operator.index, argnums)), tuple(argnames))
+    _require_parameters(f, jitted._argnums, argnames)
+    return jitted
+
+
+def _require_parameters(f: Callable[..., Tree], argnums: Sequence[int], argnames: Sequence[str]) -> None:
+    if not argnums and not argnames:
+        return
+    try:
+        bind = inspect.signature(f).bind_partial
+    except ValueError:  # Some built-in functions have no signature.
+        return
+    try:
+        bind(*range(max([0, *[n + 1 if n >= 0 else -n for n in argnums]])))
+        bind(**dict.fromkeys(argnames))
+    except TypeError:
+        raise ArgumentError(
+            f"static_argnums={argnums} or static_argnames={argnames} names an argument that "
+            f"`{name_of(f)}{inspect.signature(f)}` does not have. Positions count from 0."
+        ) from None

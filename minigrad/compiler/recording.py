@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any
 
 from minigrad.backends import Array
@@ -11,8 +11,9 @@ from minigrad.compiler.compiled import Compiled
 from minigrad.compiler.signature import Signature, read_variables, with_arrays
 from minigrad.core.tracer import Tracer, layers, settle, snapshot
 from minigrad.core.tree import Tree, flatten
-from minigrad.program.program import Program, Var
+from minigrad.numpy_api.convert import as_array
 from minigrad.staging.trace import CompilingTrace, stage
+from minigrad.transforms.boundary import as_number
 from minigrad.transforms.variable import Variable
 
 
@@ -41,7 +42,7 @@ class Recording:
         if self.weak:
             ys = list(ys)
             for n in self.weak:
-                ys[n] = _as_number(ys[n])
+                ys[n] = as_number(ys[n])
         return self._structure.build(ys) if self._only_arrays else with_arrays(self.results, iter(ys))
 
     def _traced(self, arrays: list[Array]) -> list[Array]:
@@ -58,26 +59,11 @@ class Recording:
 
     @cached_property
     def _sources(self) -> dict[bool, list[frozenset[int]]]:
-        return {smooth: _sources(self.program, smooth) for smooth in (False, True)}
-
-
-def _sources(program: Program, smooth: bool) -> list[frozenset[int]]:
-    """For each result, the inputs that it depends on. With `smooth`, only what a derivative would follow."""
-    found = {var: frozenset([n]) for n, var in enumerate(program.inputs)}
-    for equation in program.equations:
-        read = [found[x] for x in equation.inputs if isinstance(x, Var)]
-        follows = equation.op.differentiable or not smooth
-        found.update(dict.fromkeys(equation.outputs, frozenset().union(*read) if follows else frozenset()))
-    results = [y for y in program.outputs if y.dtype.kind == "f" or not smooth]
-    return [found[y] if isinstance(y, Var) else frozenset() for y in results]
-
-
-def _as_number(y: Array) -> Array:
-    """Where Python's arithmetic would have given a Python number. As float64 it would widen float32."""
-    if isinstance(y, Tracer):
-        y.weak = True
-        return y
-    return y.item() if isinstance(y, float) or getattr(y, "device", "cpu") == "cpu" else y
+        floats = [y.dtype.kind == "f" for y in self.program.outputs]  # The others have no derivative.
+        return {
+            False: self.program.sources(),
+            True: list(compress(self.program.sources(smooth=True), floats)),
+        }
 
 
 def record(f: Callable[..., Tree], call: Tree, signature: Signature, names: Sequence[str] = ()) -> Recording:
@@ -92,7 +78,7 @@ def record(f: Callable[..., Tree], call: Tree, signature: Signature, names: Sequ
         return taken_apart.arrays
 
     weak = [n in signature.weak for n in range(len(signature.arrays))]
-    program = stage(of_arrays, signature.arrays, weak, trace := CompilingTrace()).program
+    program = stage(of_arrays, list(map(as_array, signature.arrays)), weak, trace := CompilingTrace()).program
     reads = [x if isinstance(x, Variable) else value for x, value, _ in trace.captured.values()]
     name, *parameters = names or ["f"]
     parameters += ["read"] * (len(program.inputs) - len(parameters))

@@ -4,12 +4,14 @@ The result is only ever run, never differentiated, so whatever steers derivative
 holds for every float, NaN and infinity included. That is why `0 * x` and `x - x` are left alone.
 """
 
-from collections.abc import Hashable, Sequence
+import operator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from minigrad.backends import HOST, HOST_TYPES, PYTHON_NUMBERS, Array
 from minigrad.backends.metadata import Shape, broadcast_shapes, quietly
+from minigrad.control.routines import Scan
 from minigrad.core.constants import unstretched
 from minigrad.core.primitive import PRIMITIVES, Elementwise
 from minigrad.custom.attach import MappedRule, Rule, custom_call
@@ -46,7 +48,7 @@ class _Rewriter:
 
     def inline(self, program: Program, inputs: Sequence[Atom]) -> list[Atom]:
         atoms = dict(zip(program.inputs, inputs))
-        for equation in program.equations:
+        for equation in _with_shared_scans(program.equations):
             atoms.update(
                 zip(equation.outputs, self.rewrite(equation, [read(atoms, x) for x in equation.inputs]))
             )
@@ -132,6 +134,25 @@ class _Rewriter:
             self.sources.update(dict.fromkeys(outputs, new))
             self.seen[key] = list(outputs)
         return self.seen[key]
+
+
+def _with_shared_scans(equations: list[Equation]) -> Iterator[Equation]:
+    """A backward pass runs a scan again, to keep each carry. That run can serve for the first one too."""
+
+    def loop(equation: Equation) -> Hashable:
+        routine = equation.params.get("routine")
+        return isinstance(routine, Scan) and (id(routine.body.equations), *map(_identity, equation.inputs))
+
+    latest = {key: equation for equation in equations if (key := loop(equation))}
+    for equation in equations:
+        other = latest.get(loop(equation), equation)
+        if len(other.outputs) > (count := len(equation.outputs)):
+            ours, theirs = (e.params["routine"].body.outputs[:count] for e in (equation, other))
+            if all(map(operator.is_, ours, theirs)):
+                equation = replace(
+                    other, outputs=equation.outputs + other.outputs[count:], line=equation.line
+                )
+        yield equation
 
 
 def _body_of(rule: Rule) -> tuple[Routine, int] | None:

@@ -23,7 +23,7 @@ from minigrad.ops.elementwise import cast, where
 from minigrad.ops.shape import filled
 from minigrad.staging.nested import run_scan, run_switch, run_while
 from minigrad.staging.trace import Staged, StagingTrace, stage
-from minigrad.transforms.boundary import Flat, flat, standing_for
+from minigrad.transforms.boundary import Flat, as_results, flat, standing_for
 from minigrad.transforms.vmap import is_unknown
 
 
@@ -88,7 +88,7 @@ def switch(index: Any, branches: Sequence[Callable[..., Tree]], *operands: Tree)
         cast(number, INDEX), *captured, routine=Switch([branch.program for branch in staged], dtypes)
     )
     weak = [all(is_weak(s.outputs.leaves[n]) for s in staged) for n in range(len(model))]
-    return structure.build(_as_given(ys, weak))
+    return structure.build(as_results(ys, weak))
 
 
 def cond(pred: Any, true_fn: Callable[..., Tree], false_fn: Callable[..., Tree], *operands: Tree) -> Tree:
@@ -107,14 +107,6 @@ def cond(pred: Any, true_fn: Callable[..., Tree], false_fn: Callable[..., Tree],
         second = _like(false_fn(*operands), first.structure, first.arrays, "false_fn's result", "true_fn's")
         return first.structure.build(where(pred, a, b) for a, b in zip(first.arrays, second.arrays))
     return switch(pred, [false_fn, true_fn], *operands)
-
-
-def _as_given(ys: Sequence[Array], weak: Sequence[bool]) -> list[Array]:
-    results = [snapshot(y) for y in ys]
-    for y, is_number in zip(results, weak):
-        if isinstance(y, Tracer):
-            y.weak = is_number
-    return results
 
 
 # Loops
@@ -176,7 +168,7 @@ def while_loop(cond_fn: Callable[[Tree], Any], body_fn: Callable[[Tree], Tree], 
     condition = stage(lambda inputs: test(start.structure.build(inputs)), arrays, weak)
     routine = While(condition.program, body.program, len(arrays))
     return start.structure.build(
-        _as_given(run_while(*arrays, *condition.captured, *body.captured, routine=routine), weak)
+        as_results(run_while(*arrays, *condition.captured, *body.captured, routine=routine), weak)
     )
 
 
@@ -220,7 +212,7 @@ def scan(
         body, arrays, weak = _stage_loop(step, start, slices, sampled=steps > 0)
         routine = Scan(body.program, len(arrays), len(slices), steps)
         ys = run_scan(*arrays, *sequences.arrays, *body.captured, routine=routine)
-        carry, stacked = body.outputs.structure.build(_as_given(ys, weak))
+        carry, stacked = body.outputs.structure.build(as_results(ys, weak))
         return start.structure.build(carry), stacked
 
     carry, rows = _private(init), list[Flat]()

@@ -21,11 +21,12 @@ from minigrad.core.tracer import (
 from minigrad.core.tree import Tree, flatten, tree_map
 from minigrad.custom.attach import Arrays, Derivatives, Rule, agreement, attach, constant
 from minigrad.errors import ArgumentError
+from minigrad.numpy_api.convert import is_weak
 from minigrad.numpy_api.traced import TracedArray
 from minigrad.source import name_of
 from minigrad.staging.nested import run_checkpoint
 from minigrad.staging.trace import StagingTrace, stage
-from minigrad.transforms.boundary import Flat, flat, standing_for
+from minigrad.transforms.boundary import Flat, as_results, flat, standing_for
 from minigrad.transforms.linearize import Reverse, forward
 from minigrad.transforms.variable import Variable
 from minigrad.transforms.wrapping import named_after
@@ -168,8 +169,8 @@ def checkpoint(f: Callable[..., Tree]) -> Callable[..., Tree]:
 def _as_one_equation(f: Callable[[Any], Tree]) -> Tree:
     """The backward pass of a routine runs that routine again, which is just what a checkpoint is for."""
     program, captured, outputs = stage(f, trace=StagingTrace(sampled=True))
-    pairs = zip(outputs.leaves, map(snapshot, run_checkpoint(*captured, routine=program)))
-    return outputs.structure.build(standing_for(x, y) if isinstance(y, Tracer) else y for x, y in pairs)
+    ys = run_checkpoint(*captured, routine=program)
+    return outputs.structure.build(as_results(ys, list(map(is_weak, outputs.leaves))))
 
 
 def _private(leaf: Any) -> Any:

@@ -65,6 +65,16 @@ class Program:
     def step(self, equation: Equation, operands: list[Array]) -> Any:
         return equation.op(*operands, **equation.params)
 
+    def sources(self, smooth: bool = False) -> list[frozenset[int]]:
+        """For each result, the inputs that it depends on. With `smooth`, those that a derivative reaches."""
+        found = {var: frozenset([n]) for n, var in enumerate(self.inputs)}
+        for equation in self.equations:
+            read = frozenset().union(*[found.get(x, ()) for x in equation.inputs if isinstance(x, Var)])
+            for y in equation.outputs:
+                if not smooth or (equation.op.differentiable and y.dtype.kind == "f"):
+                    found[y] = read
+        return [found.get(y, frozenset()) if isinstance(y, Var) else frozenset() for y in self.outputs]
+
     def pruned(self) -> "Program":
         """The program without the equations that its outputs do not depend on."""
         needed = {atom for atom in self.outputs if isinstance(atom, Var)}

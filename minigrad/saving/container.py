@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from minigrad.errors import FileError
+from minigrad.errors import FileError, UnsupportedError
 
 VERSION = 1
 MOST_JSON = 2**27
@@ -23,6 +23,11 @@ _START = re.compile(rb"minigrad program version (\d{1,9})\b")
 _HEADER = re.compile(rb"minigrad program version 1 json (\d{1,20}) data (\d{1,20}) sha256 ([0-9a-f]{64})\n")
 
 FilePath = str | os.PathLike[str]
+
+
+def require_path(path: Any, usage: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise UnsupportedError(f"Expected a path, but got {type(path).__name__}. Write {usage}.")
 
 
 def write(path: FilePath, document: dict[str, Any], chunks: Sequence[bytes]) -> None:
@@ -45,9 +50,8 @@ def write(path: FilePath, document: dict[str, Any], chunks: Sequence[bytes]) -> 
         if target.is_file():
             shutil.copymode(target, temporary)
         os.replace(temporary, target)
-    except OSError as error:
-        error.filename, error.filename2 = os.fspath(path), None  # The temporary name would mean nothing.
-        raise
+    except OSError as error:  # The temporary file's name would mean nothing to the user.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
 

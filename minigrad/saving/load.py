@@ -159,6 +159,7 @@ def load(
     - `device`: where the Variables are put. The function's constants go to the device of its arguments.
     - `max_bytes`: a larger file is refused without being read.
     """
+    container.require_path(path, 'mg.load("model.mg")')
     if isinstance(primitives, UserPrimitive):
         primitives = [primitives]
     by_name = dict(primitives) if isinstance(primitives, Mapping) else {name_of(p): p for p in primitives}

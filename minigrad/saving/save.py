@@ -35,6 +35,7 @@ def save(path: container.FilePath, f: Callable[..., Tree], *example_args: Tree) 
     >>> print(mg.grad(loaded)(2.7))
     6.0
     """
+    container.require_path(path, 'mg.save("model.mg", f, *example_args)')
     named_after(f)  # Refuses what is not a function.
     args = tree_map(lambda leaf: leaf.value if isinstance(leaf, Variable) else leaf, example_args)
     signature = Signature(args)

@@ -4,16 +4,18 @@ The derivative of a routine is another routine, which runs the first one under t
 stays one equation at every order, however many steps it takes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from minigrad.backends import Array
 from minigrad.backends.metadata import BOOL
 from minigrad.core.primitive import Primitive
+from minigrad.core.scope import compiling
 from minigrad.core.sparse import Selected
 from minigrad.core.tracer import is_inspected, is_staged, settle, snapshot
 from minigrad.errors import NeedsValuesError
 from minigrad.ops.shape import broadcast_to, filled, zeros_like
+from minigrad.program.program import Program
 from minigrad.transforms import selection
 from minigrad.transforms.boundary import Flat, flat
 from minigrad.transforms.forward import PUSHFORWARDS
@@ -80,7 +82,7 @@ def unpacked(arrays: Sequence[Array], layout: Layout) -> list[Derivative | None]
     ]
 
 
-def _all_masked(derivatives: Sequence[Derivative | None], like: Sequence[Array]) -> list[Array]:
+def all_masked(derivatives: Sequence[Derivative | None], like: Sequence[Array]) -> list[Array]:
     """Which results exist may depend on the path that is taken, so each gets a value and a mask."""
     arrays = []
     for d, x in zip(derivatives, like, strict=True):
@@ -111,7 +113,7 @@ class Pulled(NamedTuple):
         split = len(arrays) - sum(self.layout)
         f, inputs = restricted(self.routine, arrays[:split], self.wanted)
         found = Reverse(f, inputs).pull(unpacked(arrays[split:], self.layout), last_time=True, masks=True)
-        return _all_masked(found, inputs.arrays)
+        return all_masked(found, inputs.arrays)
 
 
 class Pushed(NamedTuple):
@@ -124,7 +126,7 @@ class Pushed(NamedTuple):
         split = len(self.layout)
         f, inputs = restricted(self.routine, arrays[:split], range(split))
         outputs, found = forward(f, inputs, unpacked(arrays[split:], self.layout), masks=True)
-        return _all_masked(found, outputs.arrays)
+        return all_masked(found, outputs.arrays)
 
 
 class Mapped(NamedTuple):
@@ -140,12 +142,28 @@ class Mapped(NamedTuple):
             return [trace.unwrap(y) for y in ys]
 
 
+def programs_in(routine: Routine) -> list[Program]:
+    if isinstance(routine, list | tuple):
+        return [program for part in routine for program in programs_in(part)]
+    return [routine] if isinstance(routine, Program) else []
+
+
+SHORTCUTS: dict[tuple[type, type], Callable[..., Sequence[Array] | None]] = {}
+"""For some transforms of some routines, a way to the same results that compiles to quicker code."""
+
+
+def _derived(op: Nested, routine: Pulled | Pushed, arrays: list[Array]) -> Sequence[Array]:
+    shortcut = SHORTCUTS.get((type(routine), type(routine.routine)))
+    found = shortcut(routine, arrays) if shortcut and compiling() and not is_inspected(*arrays) else None
+    return op(*arrays, routine=routine) if found is None else found
+
+
 def _pullback(op: Nested, wanted: list[int], ys: Any, values: list[Array], params: Any) -> Pullback:
     values = [snapshot(x) for x in values]
 
     def pullback(upstreams: Sequence[Derivative | None]) -> list[Derivative | None]:
         given, layout = packed(upstreams)
-        found = op(*values, *given, routine=Pulled(params["routine"], tuple(wanted), layout))
+        found = _derived(op, Pulled(params["routine"], tuple(wanted), layout), [*values, *given])
         return unpacked(found, (MASKED,) * len(wanted))
 
     return pullback
@@ -153,7 +171,7 @@ def _pullback(op: Nested, wanted: list[int], ys: Any, values: list[Array], param
 
 def _pushforward(op: Nested, tangents: Sequence[Any], ys: Any, values: list[Array], params: Any) -> Any:
     given, layout = packed(tangents)
-    return unpacked(op(*values, *given, routine=Pushed(params["routine"], layout)), (MASKED,) * len(ys))
+    return unpacked(_derived(op, Pushed(params["routine"], layout), [*values, *given]), (MASKED,) * len(ys))
 
 
 def _batch(trace: MapTrace, op: Nested, values: list[Array], batched: list[bool], params: Any) -> Any:

@@ -14,7 +14,7 @@ from minigrad.backends import Array
 from minigrad.backends.metadata import quietly
 from minigrad.core.constants import keep_compact
 from minigrad.core.primitive import Primitive
-from minigrad.core.scope import Scope, without_scopes
+from minigrad.core.scope import Scope, open_scopes, without_scopes
 from minigrad.core.tracer import Tracer, innermost, library, snapshot
 from minigrad.core.tree import Tree
 from minigrad.errors import ExpiredValueError, LostDerivativeError, UnsupportedError
@@ -50,6 +50,8 @@ class StagingTrace(RecordTrace, Scope):
         self.nothing = MapTrace(0)
         super().__init__()
         self.sampled = sampled
+        outer = [scope for scope in open_scopes() if isinstance(scope, StagingTrace)]
+        self._caller: int | None = outer[-1]._caller if outer else None  # The frame that called jit or save.
         self.captured: dict[int, Captured] = {}  # By the original's identity.
         self._one_at_a_time = threading.RLock()
 
@@ -57,6 +59,10 @@ class StagingTrace(RecordTrace, Scope):
         # The placeholders point back at us, and a cycle would keep the captured values alive.
         self.captured = {key: entry._replace(placeholder=None) for key, entry in self.captured.items()}
         super().__exit__(*error)
+
+    def line(self) -> Line:
+        line, frame = super().line(), user_frame()
+        return NOWHERE if id(frame) == self._caller and line.number == frame.f_lineno else line
 
     def placeholder(self, like: Array) -> RecordedTracer:
         """A new input, with the shape, dtype and device of `like`."""
@@ -128,10 +134,6 @@ class CompilingTrace(StagingTrace):
     def __init__(self) -> None:
         super().__init__(sampled=True)
         self._caller = id(user_frame())
-
-    def line(self) -> Line:
-        line, frame = super().line(), user_frame()
-        return NOWHERE if id(frame) == self._caller and line.number == frame.f_lineno else line
 
 
 class Staged(NamedTuple):

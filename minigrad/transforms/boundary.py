@@ -47,6 +47,20 @@ def standing_for(leaf: Any, tracer: Tracer) -> Tracer:
     return tracer
 
 
+def as_number(y: Array) -> Array:
+    """A scalar where plain Python would have given a Python number. As float64 it would widen float32."""
+    if isinstance(y, Tracer):
+        y.weak = True
+        return y
+    return y.item() if library(y).on_host and not library(y).exact else y
+
+
+def as_results(ys: Sequence[Array], weak: Sequence[bool]) -> list[Array]:
+    """The caller's own copies of a routine's results. The first few are Python numbers where `weak` says."""
+    numbers = {n for n, is_number in enumerate(weak) if is_number}
+    return [as_number(snapshot(y)) if n in numbers and not y.shape else snapshot(y) for n, y in enumerate(ys)]
+
+
 def matching(tree: Tree, like: Flat, name: str, of: str) -> list[Array | None]:
     """The tangents or upstreams in `tree`, one for each of `like`'s arrays. Nothing is broadcast to fit."""
     found: list[Array | None] = []
