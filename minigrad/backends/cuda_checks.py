@@ -8,11 +8,10 @@ the GPU would then idle until the queue fills again. So a check only queues a su
 import atexit
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from minigrad.blocks import Block, holding
 from minigrad.errors import MinigradError
 from minigrad.source import Line, user_line
 
@@ -75,14 +74,9 @@ def raise_pending() -> None:
             raise check.error(f"{failure}\n{_LATE}", check.line)
 
 
-@contextmanager
-def checking_at_once() -> Iterator[None]:
+def checking_at_once() -> Block:
     """A block whose checks wait and raise, for code that tries inputs which may be invalid."""
-    token = _at_once.set(True)
-    try:
-        yield
-    finally:
-        _at_once.reset(token)
+    return holding(_at_once, True)
 
 
 @atexit.register

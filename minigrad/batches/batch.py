@@ -16,7 +16,7 @@ from minigrad.program.program import Var
 from minigrad.program.record import RecordedTracer, RecordTrace
 from minigrad.transforms.boundary import flat, standing_for, unwrapped
 from minigrad.transforms.linearize import split_aux
-from minigrad.transforms.wrapping import argument_names
+from minigrad.transforms.wrapping import leaf_names
 
 
 class Batch:
@@ -58,9 +58,7 @@ def has_batch(args: Sequence[Tree]) -> bool:
 def without_marks(f: Callable[..., Any], args: Sequence[Tree]) -> tuple[tuple[Tree, ...], list[int | None]]:
     """The arguments with arrays in place of the marks, and each leaf's batch axis, or `None`."""
     leaves, structure = flatten(tuple(args))
-    names = [
-        path for name, arg in zip(argument_names(f, args), structure.children) for path in arg.paths(name)
-    ]
+    names = leaf_names(f, structure)
     axes: list[int | None] = []
     sizes = {}
     for n, (leaf, name) in enumerate(zip(leaves, names)):

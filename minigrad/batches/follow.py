@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from minigrad.backends import Array
-from minigrad.batches.routes import Place, Route, route_from, shape_of
+from minigrad.batches.routes import Place, Route, route_from
 from minigrad.core.primitive import Contraction
 from minigrad.core.tracer import innermost
 from minigrad.custom.attach import custom_call
 from minigrad.custom.opaque import opaque
 from minigrad.errors import BatchMixingError
 from minigrad.ops.contract import terms
-from minigrad.program.program import Atom, Equation, Program, Var
+from minigrad.program.program import Atom, Equation, Program, Var, shape_of
 from minigrad.source import Line
 from minigrad.transforms.vmap import is_unknown
 

@@ -13,8 +13,8 @@ from minigrad.backends.metadata import Shape
 from minigrad.core.primitive import Contraction, Elementwise, General
 from minigrad.custom.opaque import opaque
 from minigrad.ops.contract import terms
-from minigrad.ops.shape import with_rank
-from minigrad.program.program import Atom, Equation
+from minigrad.ops.shape import as_axes, with_rank
+from minigrad.program.program import Atom, Equation, shape_of
 
 
 class Place(NamedTuple):
@@ -41,10 +41,6 @@ class Route(NamedTuple):
 
 Link = tuple[Sequence[int | None], Sequence[int | None]]
 """An index that the operation leaves independent, as its axis in each operand and in each result."""
-
-
-def shape_of(atom: Atom) -> Shape:
-    return getattr(atom, "shape", ())
 
 
 def _aligned(shape: Shape, onto: Shape, axis: int) -> int | None:
@@ -88,7 +84,7 @@ def links(equation: Equation) -> list[Link]:
     if op.name in _INDEXED:
         return _indexed_links(equation)
     if "axis" in params:
-        along = params["axis"] if isinstance(params["axis"], tuple) else (params["axis"],)
+        along = as_axes(params["axis"])
         before, after = len(shapes[0]), len(result)
         others = [n for n in range(max(before, after)) if n not in along]
         pairs = zip(others if before >= after else range(before), others if after >= before else range(after))

@@ -8,14 +8,13 @@ from math import prod
 from minigrad.backends import Array
 from minigrad.backends.metadata import INT32
 from minigrad.batches.follow import Flow
-from minigrad.batches.routes import shape_of
-from minigrad.core.primitive import Contraction, Elementwise, General, Linear
+from minigrad.core.primitive import Contraction, Elementwise, General
 from minigrad.core.tracer import concrete, library
 from minigrad.custom.attach import custom_call
 from minigrad.ops.contract import terms
 from minigrad.ops.index import scatter_add
-from minigrad.ops.shape import broadcast_to, filled
-from minigrad.program.program import Equation, Program, Var
+from minigrad.ops.shape import as_axes, broadcast_to, filled
+from minigrad.program.program import Equation, Program, Var, shape_of
 
 
 @dataclass(frozen=True)
@@ -113,16 +112,11 @@ def _within(equation: Equation, n: int, flow: Flow) -> Iterator[Sum]:
             grid = len(result) - len(shape) + len(equation.inputs) - 1
             batch = bool(place and place.axis < grid and not (own and equation in flow.routes))
             yield _sum(equation, "gather", batch, size, f"an entry of {shape} is read up to {size} times")
-    elif isinstance(op, General) or (isinstance(op, Linear) and op.name == "cumsum"):
-        along = equation.params.get("axis", ())
-        core = getattr(op, "core", None)
-        axes = list(
-            range(len(result) - core[1][0], len(result))
-            if core
-            else along
-            if isinstance(along, tuple)
-            else [along]
-        )
+    elif isinstance(op, General) or op.name == "cumsum":
+        if core := getattr(op, "core", None):
+            axes = list(range(len(result) - core[1][0], len(result)))
+        else:
+            axes = list(as_axes(equation.params.get("axis", ())))
         size = prod(result[axis] for axis in axes)
         if size > 1:
             why = f"`{equation.called}` lets one entry of {shape} reach up to {size} results"

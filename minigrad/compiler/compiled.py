@@ -14,19 +14,18 @@ from minigrad.compiler.host import HostWriter
 from minigrad.compiler.simplify import simplified
 from minigrad.core.constants import keep
 from minigrad.core.primitive import General, Primitive
-from minigrad.core.sparse import Selected
 from minigrad.core.tracer import Trace, Tracer, layers, library, settle
 from minigrad.errors import MinigradError
-from minigrad.program.program import Equation, Program, Var
+from minigrad.program.program import Equation, Program, Var, substituted
 from minigrad.source import replay
-from minigrad.staging.nested import DENSE, MASKED, Layout, Mapped, programs_in, restricted
+from minigrad.staging.nested import Layout, Mapped, packed, programs_in, restricted, unpacked
 from minigrad.staging.trace import CompilingTrace, stage
 from minigrad.transforms import nans
 from minigrad.transforms.forward import PUSHFORWARDS, ForwardTrace
 from minigrad.transforms.linearize import Reverse, forward
 from minigrad.transforms.pullbacks import Pullback
 from minigrad.transforms.reverse import PULLBACKS, ReverseTrace
-from minigrad.transforms.selection import Derivative, dense, select
+from minigrad.transforms.selection import Derivative
 from minigrad.transforms.tape import TapeTrace
 from minigrad.transforms.vmap import BATCHERS, MapTrace
 
@@ -101,7 +100,7 @@ class Compiled(Program):
             derived = self._derived[key] = _record(self, f, arrays, known)
         if not isinstance(derived, _Derived):
             return f(*arrays)[1]
-        return _unpacked(derived.program(*arrays), derived.layout)
+        return unpacked(derived.program(*arrays), derived.layout)
 
 
 def _record(of: Compiled, f: Callable[..., Any], arrays: list[Array], known: range) -> _Derived | None:
@@ -114,9 +113,9 @@ def _record(of: Compiled, f: Callable[..., Any], arrays: list[Array], known: ran
         for y, n in zip(results, known):  # What the first pass has computed need not be computed again.
             if trace.owns(y) and y.variable not in trace.inputs:
                 shortcuts[y.variable] = inputs[n].variable
-        packed, layout = _packed(found)
+        flattened, layout = packed(found, full_masks=False)
         layouts.append(layout)
-        return packed
+        return flattened
 
     try:
         program, captured, _ = stage(packing, arrays, trace=(trace := CompilingTrace()))
@@ -125,25 +124,9 @@ def _record(of: Compiled, f: Callable[..., Any], arrays: list[Array], known: ran
     if captured:
         return None
 
-    def shortened(atoms: list[Any]) -> list[Any]:
-        return [shortcuts.get(x, x) if isinstance(x, Var) else x for x in atoms]
-
-    equations = [replace(equation, inputs=shortened(equation.inputs)) for equation in program.equations]
-    program = Program(program.inputs, equations, shortened(program.outputs)).pruned()
+    equations = [replace(e, inputs=substituted(e.inputs, shortcuts)) for e in program.equations]
+    program = Program(program.inputs, equations, substituted(program.outputs, shortcuts)).pruned()
     return _Derived(Compiled(program, of.name), layouts[0])
-
-
-def _packed(derivatives: Derivatives) -> tuple[list[Array], Layout]:
-    """Like `nested.packed`, but a mask keeps its own shape, which may be much smaller than its value's."""
-    parts = [[] if d is None else [dense(d), d.mask] if type(d) is Selected else [d] for d in derivatives]
-    return [x for part in parts for x in part], tuple(map(len, parts))
-
-
-def _unpacked(arrays: Sequence[Array], layout: Layout) -> Derivatives:
-    rest = iter(arrays)
-    return [
-        select(next(rest), next(rest)) if n == MASKED else next(rest) if n == DENSE else None for n in layout
-    ]
 
 
 def _compiled(value: Any) -> Any:
@@ -184,11 +167,11 @@ def _pullback(op: Primitive, wanted: list[int], ys: Any, values: list[Array], pa
     known = range(count, count + len(ys))
 
     def pullback(upstreams: Derivatives) -> Derivatives:
-        given, layout = _packed(upstreams)
+        given, layout = packed(upstreams, full_masks=False)
 
         def pull(*arrays: Array) -> Any:
             run = Reverse(*restricted(program.replay, arrays[:count], wanted))
-            return run.outputs.arrays, run.pull(_unpacked(arrays[known.stop :], layout), True, masks=True)
+            return run.outputs.arrays, run.pull(unpacked(arrays[known.stop :], layout), True, masks=True)
 
         return program.derived(
             ("pull", *wanted, layout), pull, list(map(settle, [*values, *ys, *given])), known
@@ -198,12 +181,13 @@ def _pullback(op: Primitive, wanted: list[int], ys: Any, values: list[Array], pa
 
 
 def _pushforward(op: Primitive, tangents: Derivatives, ys: Any, values: list[Array], params: Any) -> Any:
-    program, count, (given, layout) = params["program"], len(values), _packed(tangents)
+    program, count = params["program"], len(values)
+    given, layout = packed(tangents, full_masks=False)
     known = range(count, count + len(ys))
 
     def push(*arrays: Array) -> Any:
         f, inputs = restricted(program.replay, arrays[:count], range(count))
-        outputs, found = forward(f, inputs, _unpacked(arrays[known.stop :], layout), masks=True)
+        outputs, found = forward(f, inputs, unpacked(arrays[known.stop :], layout), masks=True)
         return outputs.arrays, found
 
     return program.derived(("push", layout), push, [*values, *ys, *given], known)

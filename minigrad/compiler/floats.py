@@ -6,9 +6,8 @@ Python raises where NumPy gives NaN or infinity, so each function takes its quic
 from dataclasses import replace
 
 from minigrad.backends.metadata import FLOAT64
-from minigrad.compiler.simplify import shape_of
 from minigrad.core.primitive import Primitive
-from minigrad.program.program import Atom, Equation, Program, Var
+from minigrad.program.program import Atom, Equation, Program, Var, shape_of
 
 in_python = Primitive("in_python", define=lambda xp, *args, form: NotImplemented, listed=False)
 """An equation that is only ever written out: `params["form"]`, with its operands filled in."""

@@ -20,7 +20,7 @@ from minigrad.custom.rule import Refusal
 from minigrad.errors import ArgumentError
 from minigrad.ops import elementwise as ops
 from minigrad.ops.shape import expand_dims, stretch
-from minigrad.program.program import Atom, Equation, Program, Var, read
+from minigrad.program.program import Atom, Equation, Program, Var, read, shape_of
 from minigrad.staging.nested import Mapped, Nested, Routine
 
 run = Nested("run")
@@ -34,10 +34,6 @@ def simplified(program: Program) -> Program:
     rewriter = _Rewriter()
     outputs = rewriter.inline(program, program.inputs)
     return Program(program.inputs, rewriter.equations, outputs).pruned()
-
-
-def shape_of(atom: Atom) -> Shape:
-    return getattr(atom, "shape", ())
 
 
 class _Rewriter:

@@ -18,7 +18,7 @@ from minigrad.derivations.notation import Expr, Value
 from minigrad.derivations.recording import Recording
 from minigrad.derivations.sweep import Sweep, on_host
 from minigrad.derivations.working import Given, Working
-from minigrad.program.program import Atom, Program, Var, read
+from minigrad.program.program import Atom, Program, Var, read, substituted
 from minigrad.program.record import RecordTrace
 
 _LONGEST_FORMULA = 24  # Operations. A longer body is derived one operation at a time.
@@ -36,16 +36,13 @@ def body_of(w: Working) -> tuple[Program, dict[Var, np.ndarray]] | None:
         whole = trace.program(custom_call(*map(trace.new, arrays), **w.equation.params))
     plain: dict[Var, Atom] = {}  # The result of each custom call, this one included, stands for its body's.
 
-    def without_rule(atoms: list[Atom]) -> list[Atom]:
-        return [plain.get(x, x) if isinstance(x, Var) else x for x in atoms]
-
     equations = []
     for e in whole.equations:
         if e.op is custom_call:
-            plain.update(zip(e.outputs, without_rule(e.inputs)))
+            plain.update(zip(e.outputs, substituted(e.inputs, plain)))
         else:
-            equations.append(replace(e, inputs=without_rule(e.inputs)))
-    body = Program(whole.inputs, equations, without_rule(whole.outputs)).pruned()
+            equations.append(replace(e, inputs=substituted(e.inputs, plain)))
+    body = Program(whole.inputs, equations, substituted(whole.outputs, plain)).pruned()
     if len(body.equations) > _LONGEST_BODY or any(e.op is opaque for e in body.equations):
         return None
     values = body.values(arrays)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigrad.derivations.evaluate import Numbers, tolerance
-from minigrad.derivations.sweep import Sweep, beside, on_host
+from minigrad.derivations.sweep import Sweep, on_device_of, on_host
 from minigrad.derivations.working import Given
 from minigrad.differences import estimates
 from minigrad.program.program import Equation, Var
@@ -37,7 +37,7 @@ def _rate(sweep: Sweep, equation: Equation, direction: dict[Var, np.ndarray], re
 
     def values(t: float) -> Sequence[np.ndarray]:
         moved = {var: np.asarray(x + t * reach * direction[var]) for var, x in point.items()}
-        changed = {var: beside(x, sweep.values[var]) for var, x in moved.items()}
+        changed = {var: on_device_of(x, sweep.values[var]) for var, x in moved.items()}
         return [on_host(y) for y in sweep.run(equation, changed, results)]
 
     def f(t: float) -> np.ndarray:

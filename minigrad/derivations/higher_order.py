@@ -5,15 +5,12 @@ from dataclasses import replace
 from minigrad.backends import Array
 from minigrad.derivations.names import Names
 from minigrad.derivations.passes import Pass
-from minigrad.derivations.recording import NamingTrace, Recording, simplified
+from minigrad.derivations.recording import NamingTrace, Recording, trimmed
 from minigrad.derivations.sweep import carry
 from minigrad.numpy_api.convert import as_array
-from minigrad.program.program import Var
-from minigrad.source import Line
+from minigrad.program.program import Var, shape_of
+from minigrad.source import NOWHERE
 from minigrad.transforms.selection import dense, value_of
-
-NO_LINE = Line("", 0)
-"""The line of an equation that a rule of the engine made, and not the user."""
 
 
 def next_order(done: Pass, directions: list[Array] | None, names: Names) -> Recording:
@@ -26,7 +23,7 @@ def next_order(done: Pass, directions: list[Array] | None, names: Names) -> Reco
         if reverse and directions:
             found = [(d * u).sum() if u.shape else d * u for d, u in zip(found, directions) if d is not None]
         first, *others = [d for d in found if d is not None] or [as_array(0.0)]
-        new = simplified(trace.recording(sum(others, first), old.arrays, {}), len(old.arrays))
+        new = trimmed(trace.recording(sum(others, first), old.arrays, {}), len(old.arrays))
 
     # Each value that was there before keeps its name, its line and its batch axis.
     lines = {var: equation.line for equation in old.program.equations for var in equation.outputs}
@@ -41,7 +38,7 @@ def next_order(done: Pass, directions: list[Array] | None, names: Names) -> Reco
         if id(var) in old.batch_axes and trace.owns(x := value_of(d)):
             new.batch_axes[id(x.variable)] = old.batch_axes[id(var)]
     for n, equation in enumerate(new.program.equations):
-        line = lines.get(same[y], NO_LINE) if (y := equation.outputs[0]) in same else NO_LINE
+        line = lines.get(same[y], NOWHERE) if (y := equation.outputs[0]) in same else NOWHERE
         new.program.equations[n] = replace(equation, line=line)
     _name_constants(new, old, directions or [], names)
     return new
@@ -49,11 +46,11 @@ def next_order(done: Pass, directions: list[Array] | None, names: Names) -> Reco
 
 def _name_constants(new: Recording, old: Recording, directions: list[Array], names: Names) -> None:
     """The rules make copies of the arrays that they read, so those are known again by their numbers."""
-    known = {names[x]: x for x in old.constants if getattr(x, "shape", ())}
+    known = {names[x]: x for x in old.constants if shape_of(x)}
     known |= {
         names.derived(names[var], "dot"): u for var, u in zip(old.program.inputs, directions) if u.shape
     }
     for x in new.constants:
         for name, other in known.items():
-            if getattr(x, "shape", ()) == other.shape and x.dtype == other.dtype and bool((x == other).all()):
+            if shape_of(x) == other.shape and x.dtype == other.dtype and bool((x == other).all()):
                 names.give(x, name)

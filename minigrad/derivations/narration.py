@@ -13,7 +13,7 @@ from minigrad.derivations.passes import Pass
 from minigrad.derivations.styles import Style
 from minigrad.derivations.sweep import on_host
 from minigrad.derivations.text import is_small
-from minigrad.program.program import Atom, Var
+from minigrad.program.program import Atom, Var, shape_of
 
 ORDINALS = ["first", "second", "third", "fourth"]
 _MOST_LISTED = 6
@@ -56,7 +56,7 @@ class Narrator:
 
     def described(self, symbol: str, x: Array) -> str:
         """A small array with its numbers, and any other with its shape."""
-        written = self.s.array(on_host(x)) if not getattr(x, "shape", ()) or is_small(x) else ""
+        written = self.s.array(on_host(x)) if not shape_of(x) or is_small(x) else ""
         return self.s.math(symbol, written) if written else f"{self.s.math(symbol)} of shape {x.shape}"
 
     def opening(self) -> str:

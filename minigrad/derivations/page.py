@@ -13,7 +13,6 @@ from sympy.core.function import AppliedUndef
 from minigrad.backends.metadata import BOOL
 from minigrad.core.primitive import Linear
 from minigrad.derivations.findings import Verdict
-from minigrad.derivations.higher_order import NO_LINE
 from minigrad.derivations.narration import ORDINALS, Narrator, Story
 from minigrad.derivations.passes import Pass
 from minigrad.derivations.steps import Step, worked_out
@@ -21,7 +20,7 @@ from minigrad.derivations.styles import Style
 from minigrad.derivations.sweep import on_host
 from minigrad.derivations.wording import equation_of, factor, step_lines, sum_of
 from minigrad.program.program import Equation, Var
-from minigrad.source import Line
+from minigrad.source import NOWHERE, Line
 
 _SHORT = 12  # Up to this many steps are all in plain view.
 _LONG = 30  # Beyond this many (twice as many, if they fold), those that repeat earlier ones are left out.
@@ -154,7 +153,7 @@ class _Chapter(Narrator):
                 yield s.aside(f"{span}, {outcome}, left out here: see {s.code(f'.steps[{first - 1}]')}.")
                 continue
             origin = f"line {line.number}" + (f": {self._code(line, 80)}" if line.text else "")
-            origin = "from the engine's rules" if line == NO_LINE else origin
+            origin = "from the engine's rules" if line == NOWHERE else origin
             if not s.can_fold or len(self.numbers) <= _SHORT:
                 yield from [self._step(steps[0], origin), *map(self._step, steps[1:])]
                 continue

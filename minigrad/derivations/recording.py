@@ -15,11 +15,11 @@ from minigrad.core.primitive import Primitive
 from minigrad.core.tree import Tree, flatten
 from minigrad.custom.attach import without_body
 from minigrad.numpy_api.convert import as_array, as_float
-from minigrad.program.program import Atom, Program, Var
+from minigrad.program.program import Atom, Program, Var, substituted
 from minigrad.program.record import RecordTrace
 from minigrad.source import is_users
 from minigrad.transforms.boundary import standing_for
-from minigrad.transforms.wrapping import argument_names
+from minigrad.transforms.wrapping import leaf_names
 
 _FRAMES_SEARCHED = 4
 
@@ -109,9 +109,7 @@ def record(
     `axes` has the batch axis of each leaf, or `None`.
     """
     leaves, structure = flatten(args)
-    paths = [
-        path for name, arg in zip(argument_names(f, args), structure.children) for path in arg.paths(name)
-    ]
+    paths = leaf_names(f, structure)
     # The data is traced too, though it is not differentiated, so that its batch index can be followed.
     data = [n for n, axis in enumerate(axes) if axis is not None and n not in chosen]
     arrays = {n: as_float(leaves[n]) for n in chosen} | {n: as_array(leaves[n]) for n in data}
@@ -130,10 +128,10 @@ def record(
         )
     for n, x in tracers.items():
         recording.words.setdefault(id(x.variable), word_for(paths[n]))
-    return simplified(recording, len(chosen)), [paths[n] for n in chosen]
+    return trimmed(recording, len(chosen)), [paths[n] for n in chosen]
 
 
-def simplified(recording: Recording, count: int) -> Recording:
+def trimmed(recording: Recording, count: int) -> Recording:
     """The recording as a derivation needs it: with every batch axis found, and no inputs but the first few.
 
     What depends on the other inputs alone becomes a constant, and a custom function becomes one equation.
@@ -147,12 +145,9 @@ def simplified(recording: Recording, count: int) -> Recording:
         axes = {id(var): place.axis for var, (place, _) in states.items() if place and place.width == 1}
         fixed = {var: values[var] for var in program.inputs[count:]}
 
-    def atom(x: Atom) -> Atom:
-        return fixed.get(x, x) if isinstance(x, Var) else x
-
     equations = []
     for equation in map(without_body, program.equations):
-        inputs = [atom(x) for x in equation.inputs]
+        inputs = substituted(equation.inputs, fixed)
         if fixed and not any(isinstance(x, Var) for x in inputs):
             fixed |= {var: values[var] for var in equation.outputs}
         else:
@@ -161,7 +156,7 @@ def simplified(recording: Recording, count: int) -> Recording:
         id(x): recording.words[id(v)] for v, x in fixed.items() if id(v) in recording.words
     }
     axes = axes | {id(x): axes[id(var)] for var, x in fixed.items() if id(var) in axes}
-    program = Program(program.inputs[:count], equations, [atom(y) for y in program.outputs]).pruned()
+    program = Program(program.inputs[:count], equations, substituted(program.outputs, fixed)).pruned()
     arrays, kept = recording.arrays[:count], (recording, fixed)
     return replace(recording, program=program, arrays=arrays, words=words, batch_axes=axes, kept_alive=kept)
 

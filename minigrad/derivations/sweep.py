@@ -120,7 +120,7 @@ def mask_on_host(d: Derivative) -> np.ndarray | None:
     return np.broadcast_to(on_host(d.mask), d.value.shape) if type(d) is Selected else None
 
 
-def beside(array: np.ndarray, other: Array) -> Array:
+def on_device_of(array: np.ndarray, other: Array) -> Array:
     """A NumPy array on the device of `other`."""
     return array[()] if library(other).on_host else library(other).asarray(array)
 
@@ -129,7 +129,7 @@ def scattered(like: Array, seed: int) -> Array:
     """Fixed numbers of either sign that are neither 0 nor ±1, so that no slip can hide behind them."""
     rng, shape = np.random.default_rng(seed), like.shape
     numbers = rng.integers(12, 30, shape) / 10 * rng.choice([-1, 1], shape) if shape else -1.7 - seed % 7 / 10
-    return beside(np.asarray(numbers, like.dtype), like)
+    return on_device_of(np.asarray(numbers, like.dtype), like)
 
 
 def probe(d: Derivative, seed: int) -> Derivative:

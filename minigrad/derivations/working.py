@@ -12,7 +12,7 @@ from minigrad.core.primitive import Linear
 from minigrad.derivations.evaluate import Numbers
 from minigrad.derivations.names import Names
 from minigrad.derivations.notation import Expr, Formula, Indices, Link, Partial, Value, entry
-from minigrad.derivations.sweep import Sweep, beside, on_host
+from minigrad.derivations.sweep import Sweep, on_device_of, on_host
 from minigrad.program.program import Atom, Equation, Var, read
 
 
@@ -98,7 +98,7 @@ class Working:
         """Places of `target` that ought to get something, if they are known to be only some."""
         if self.reverse and isinstance(self.equation.op, Linear) and self.equation.op.picks:
             places = np.arange(np.prod(target.shape)).reshape(target.shape)
-            changed = {target: beside(places, self.sweep.values[target])}
+            changed = {target: on_device_of(places, self.sweep.values[target])}
             return on_host(self.sweep.run(self.equation, changed, self.equation.outputs)[0]).ravel()
         masks = [d.mask for d in given.values() if d.mask is not None and d.mask.shape == target.shape]
         return np.flatnonzero(np.any(masks, axis=0))

@@ -12,10 +12,11 @@ from minigrad.backends import Array
 from minigrad.batches.follow import Flow
 from minigrad.batches.routes import Place
 from minigrad.batches.sums import Sum, located_sums
-from minigrad.derivations.sweep import beside, on_host
+from minigrad.derivations.sweep import on_device_of, on_host
 from minigrad.drawing.folding import Group, groups_of
 from minigrad.drawing.run import Run
 from minigrad.ops.contract import terms
+from minigrad.ops.shape import as_axes
 from minigrad.program.program import Atom, Var
 
 _MOST_NUMBERS = 4
@@ -140,7 +141,7 @@ def _box(run: Run, atom: Atom, title: str) -> Box:
     elif run.per_example and axis is None:
         box.gradient = f"{slope}: {_shape(run.seed.shape + atom.shape, 0)}"
         if run.seed.size * prod(atom.shape) <= _MOST_NUMBERS:
-            seeds = [beside(row, run.seed) for row in np.eye(run.seed.size, dtype=run.seed.dtype)]
+            seeds = [on_device_of(row, run.seed) for row in np.eye(run.seed.size, dtype=run.seed.dtype)]
             rows = [on_host(run.sweep(run.recording.arrays, seed)[1][atom]) for seed in seeds]
             box.gradient = f"{slope} = {_numbers(np.stack(rows))}"
     else:
@@ -187,8 +188,7 @@ def _formula(run: Run, group: Group) -> str:
         return f"-{operands[0]}"
     if name in ("index", "gather"):
         return f"{operands[0]}[{', '.join(map(_key, params['key']) if params else operands[1:])}]"
-    axis = params.get("axis", ())
-    axes = axis if isinstance(axis, tuple) else (axis,)
+    axes = as_axes(params.get("axis", ()))
     if axes and (len(axes) != np.ndim(last.inputs[0]) or name == "expand_dims"):
         operands.append(f"axis={axes[0] if len(axes) == 1 else axes}")
     return f"{last.called}({', '.join(operands)})"

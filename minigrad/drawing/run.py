@@ -5,12 +5,12 @@ from minigrad.backends.metadata import quietly
 from minigrad.batches.batch import without_marks
 from minigrad.core.tree import Tree
 from minigrad.derivations.names import Names
-from minigrad.derivations.recording import NamingTrace, Recording, record, simplified
+from minigrad.derivations.recording import NamingTrace, Recording, record, trimmed
 from minigrad.derivations.sweep import carry, scattered
 from minigrad.derivatives import Argnums, Function, grad
 from minigrad.errors import ArgumentError
 from minigrad.numpy_api.convert import as_array, as_float
-from minigrad.program.program import Atom, Program, Var
+from minigrad.program.program import Atom, Var, shape_of
 from minigrad.transforms.arguments import Chosen
 from minigrad.transforms.linearize import one_like
 from minigrad.transforms.selection import dense
@@ -78,7 +78,7 @@ def _both_passes(run: Run) -> Recording:
         if len(terms) > 1 or run.arguments[0].shape:  # Many derivatives become one number, along a direction.
             directions = [scattered(values[var], n) for n, var in enumerate(run.arguments)]
             terms = [(d * u).sum() if u.shape else d * u for d, u in zip(terms, directions)]
-        new = simplified(trace.recording(as_array(sum(terms[1:], terms[0])), arrays, {}), len(arrays))
+        new = trimmed(trace.recording(as_array(sum(terms[1:], terms[0])), arrays, {}), len(arrays))
     new.words[id(seed.variable)] = "seed"  # Unless the result is a constant, it gets a better name below.
     if result := names[run.program.outputs[0]]:
         names.give(seed.variable, names.derived(result, _ACCENTS[run.order - 1]))
@@ -89,9 +89,9 @@ def _both_passes(run: Run) -> Recording:
                 names.give(x.variable, names.derived(names[var], accent) if accent else names[var])
                 if id(var) in run.recording.batch_axes:
                     new.batch_axes[id(x.variable)] = run.recording.batch_axes[id(var)]
-    named = [(x, names[x]) for x in _constants(run.program)]
+    named = [(x, names[x]) for x in run.recording.constants]
     named += [(u, names.derived(names[var], "dot")) for u, var in zip(directions, run.arguments)]
-    for x in _constants(new.program):
+    for x in new.constants:
         for other, name in named:
             if name and (new.originals.get(id(x)) == id(other) or _is_copy(x, other)):
                 names.give(x, name)
@@ -99,11 +99,6 @@ def _both_passes(run: Run) -> Recording:
     return new
 
 
-def _constants(program: Program) -> list[Atom]:
-    return [x for equation in program.equations for x in equation.inputs if not isinstance(x, Var)]
-
-
 def _is_copy(x: Atom, other: Atom) -> bool:
     """Rules keep copies of the constant arrays that they read."""
-    shape = getattr(x, "shape", ())
-    return bool(shape) and getattr(other, "shape", ()) == shape and bool((other == x).all())
+    return bool(shape_of(x)) and shape_of(other) == x.shape and bool((other == x).all())

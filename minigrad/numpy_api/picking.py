@@ -10,19 +10,13 @@ from minigrad.errors import ArgumentError, IndexingError
 from minigrad.numpy_api.convert import as_array, as_setting, as_shape, one_axis, stored_as, with_dtype
 from minigrad.numpy_api.indexing import getitem, nonzero
 from minigrad.numpy_api.registry import implements
-from minigrad.numpy_api.shaping import broadcast_to, ravel
+from minigrad.numpy_api.shaping import broadcast_to, lanes, ravel
 from minigrad.numpy_api.ufuncs import clip
 from minigrad.numpy_api.views import gathered_view
 from minigrad.ops.checks import checked
 from minigrad.ops.elementwise import cast
 from minigrad.ops.index import scatter_add
 from minigrad.ops.shape import along, concatenate, filled, move_axes, stack, with_rank
-
-
-def lanes(a: Any, axis: int | None) -> tuple[Array, int]:
-    """The array and the axis to work along. `None` stands for the flattened array."""
-    x = ravel(a) if axis is None else with_rank(as_array(a), 1)
-    return x, one_axis(axis or 0, x.ndim)
 
 
 def lane_key(shape: Shape, axis: int, indices: Array) -> tuple[Array, ...]:

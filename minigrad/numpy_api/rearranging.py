@@ -8,9 +8,9 @@ from minigrad.backends.metadata import broadcast_shapes
 from minigrad.core.tracer import library
 from minigrad.errors import ArgumentError, UnsupportedError
 from minigrad.numpy_api.convert import as_array, as_setting, as_shape, beside, one_axis, some_axes, stored_as
-from minigrad.numpy_api.picking import lanes, take
+from minigrad.numpy_api.picking import take
 from minigrad.numpy_api.registry import implements
-from minigrad.numpy_api.shaping import broadcast_to, ravel, swapaxes
+from minigrad.numpy_api.shaping import broadcast_to, lanes, ravel, swapaxes
 from minigrad.ops import reduce
 from minigrad.ops.shape import along, concatenate, expand_dims, reshape, with_rank
 

@@ -8,9 +8,9 @@ from minigrad.backends import Array
 from minigrad.backends.metadata import BOOL, FLOAT32
 from minigrad.core.primitive import Primitive
 from minigrad.errors import ArgumentError
-from minigrad.numpy_api.convert import as_array, as_float, one_axis, operands, some_axes, with_dtype
+from minigrad.numpy_api.convert import as_array, as_float, operands, some_axes, with_dtype
 from minigrad.numpy_api.registry import implements
-from minigrad.numpy_api.shaping import broadcast_to, ravel
+from minigrad.numpy_api.shaping import broadcast_to, lanes
 from minigrad.ops import elementwise
 from minigrad.ops import reduce as ops
 from minigrad.ops.elementwise import cast
@@ -104,8 +104,8 @@ def all(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 def along_one_axis(op: Primitive, a: Any, axis: int | None, **params: Any) -> Array:
     """`op` along `axis`, or along the flattened array if that is `None`."""
-    x = ravel(a) if axis is None else with_rank(as_array(a), 1)
-    return op(x, axis=one_axis(axis or 0, x.ndim), **params)
+    x, axis = lanes(a, axis)
+    return op(x, axis=axis, **params)
 
 
 def _position(op: Primitive) -> Callable[..., Array]:

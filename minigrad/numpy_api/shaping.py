@@ -64,6 +64,12 @@ def ravel(a: Any, order: str = "C") -> Array:
     return x if x.ndim == 1 else reshape(x, x.size, order)
 
 
+def lanes(a: Any, axis: int | None) -> tuple[Array, int]:
+    """The array and the axis to work along. `None` stands for the flattened array."""
+    x = ravel(a) if axis is None else ops.with_rank(as_array(a), 1)
+    return x, one_axis(axis or 0, x.ndim)
+
+
 @implements("transpose", view=True)
 def transpose(a: Any, axes: Any = None) -> Array:
     x = as_array(a)

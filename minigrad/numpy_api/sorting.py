@@ -7,8 +7,9 @@ from minigrad.backends.metadata import INDEX
 from minigrad.core.tracer import Tracer, library, surely_none
 from minigrad.errors import ArgumentError
 from minigrad.numpy_api.convert import as_array, beside, promote
-from minigrad.numpy_api.picking import lane_key, lanes, take, take_along_axis
+from minigrad.numpy_api.picking import lane_key, take, take_along_axis
 from minigrad.numpy_api.registry import implements
+from minigrad.numpy_api.shaping import lanes
 from minigrad.ops import reduce as ops
 from minigrad.ops.elementwise import cast, isinf, isnan, minimum, stop_gradient, where
 from minigrad.ops.index import gather, scatter_add

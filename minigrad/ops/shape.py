@@ -55,6 +55,11 @@ concatenate = Linear(
 )
 
 
+def as_axes(axis: int | Axes) -> Axes:
+    """The parameter `axis`, which is one integer for some primitives and a tuple for the others."""
+    return axis if isinstance(axis, tuple) else (axis,)
+
+
 def inverse(permutation: Sequence[int]) -> Axes:
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
 

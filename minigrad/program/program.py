@@ -1,6 +1,6 @@
 """A program is a list of equations, each one primitive applied to variables and constants."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -88,3 +88,13 @@ class Program:
 
 def read(values: dict[Var, Array], atom: Atom) -> Array:
     return values[atom] if isinstance(atom, Var) else atom
+
+
+def shape_of(atom: Atom) -> Shape:
+    """A Python number has no `shape`, and counts as a scalar."""
+    return getattr(atom, "shape", ())
+
+
+def substituted(atoms: Sequence[Atom], replacements: Mapping[Var, Atom]) -> list[Atom]:
+    """The atoms, with some of the variables replaced."""
+    return [replacements.get(x, x) if isinstance(x, Var) else x for x in atoms]

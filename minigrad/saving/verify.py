@@ -8,7 +8,6 @@ from math import prod
 
 from minigrad.backends import HOST
 from minigrad.backends.metadata import BOOL, DType, Shape, quietly
-from minigrad.compiler.simplify import shape_of
 from minigrad.control.routines import Scan, Switch, While
 from minigrad.core.primitive import Contraction, Elementwise
 from minigrad.custom.attach import MappedRule, Rule
@@ -16,7 +15,7 @@ from minigrad.custom.primitive import DeclaredRule
 from minigrad.custom.recorded import RecordedFunction
 from minigrad.custom.rule import Refusal
 from minigrad.ops.contract import terms
-from minigrad.program.program import Atom, Equation, Program, Var
+from minigrad.program.program import Atom, Equation, Program, Var, shape_of
 from minigrad.saving.values import require
 from minigrad.staging.nested import MASKED, Layout, Mapped, Pulled, Pushed, Routine
 from minigrad.transforms.vmap import MappedTracer, MapTrace

@@ -65,12 +65,18 @@ ABSENT, DENSE, MASKED = 0, 1, 2
 Layout = tuple[int, ...]
 
 
-def packed(derivatives: Sequence[Derivative | None]) -> tuple[list[Array], Layout]:
+def packed(derivatives: Sequence[Derivative | None], full_masks: bool = True) -> tuple[list[Array], Layout]:
+    """Without `full_masks`, a mask keeps its own shape, which may be much smaller than its value's."""
     arrays, layout = [], []
     for d in derivatives:
-        parts = [] if d is None else [selection.dense(d)]
-        arrays += [*parts, selection.full_mask(d)] if type(d) is Selected else parts
-        layout.append(MASKED if type(d) is Selected else len(parts))
+        if d is None:
+            layout.append(ABSENT)
+        elif type(d) is Selected:
+            arrays += [selection.dense(d), selection.full_mask(d) if full_masks else d.mask]
+            layout.append(MASKED)
+        else:
+            arrays.append(d)
+            layout.append(DENSE)
     return arrays, tuple(layout)
 
 

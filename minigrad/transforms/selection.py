@@ -21,7 +21,17 @@ from minigrad.ops import elementwise as ops
 from minigrad.ops.contract import terms
 from minigrad.ops.index import embed, scatter_add
 from minigrad.ops.reduce import reduce_any, reduce_sum
-from minigrad.ops.shape import Axes, broadcast_to, expand_dims, filled, permute, squeeze, stack, with_rank
+from minigrad.ops.shape import (
+    Axes,
+    as_axes,
+    broadcast_to,
+    expand_dims,
+    filled,
+    permute,
+    squeeze,
+    stack,
+    with_rank,
+)
 
 Derivative = Any
 """An array, or a `Selected` one whose value has the full shape."""
@@ -185,7 +195,7 @@ def by_blocks(
     for n, d in enumerate(given):
         if d is not None:
             ndim = d.value.ndim
-            axes = tuple(range(ndim - ranks_given[n], ndim)) if op.core else _as_tuple(params["axis"])
+            axes = tuple(range(ndim - ranks_given[n], ndim)) if op.core else as_axes(params["axis"])
             mask = reduce_any(with_rank(d.mask, ndim), axis=axes, keepdims=True)
             mask = squeeze(mask, axis=axes) if op.core else mask
             blocks = mask if blocks is None else ops.logical_or(blocks, mask)
@@ -197,10 +207,6 @@ def by_blocks(
         else select(x, with_rank(blocks, rank, at=blocks.ndim), clean=False)
         for x, rank in zip(found, ranks, strict=True)
     ]
-
-
-def _as_tuple(axis: int | Axes) -> Axes:
-    return axis if isinstance(axis, tuple) else (axis,)
 
 
 def assemble(pieces: list[Piece], shape: Shape, with_mask: bool) -> Derivative:

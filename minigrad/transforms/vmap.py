@@ -22,7 +22,7 @@ from minigrad.ops.shape import broadcast_to, concatenate, move_axes, with_rank
 from minigrad.source import name_of
 from minigrad.transforms import nans
 from minigrad.transforms.boundary import flat
-from minigrad.transforms.wrapping import argument_names, named_after
+from minigrad.transforms.wrapping import leaf_names, named_after
 
 BATCHERS: dict[type, Callable[..., Any]] = {}
 """For the kinds of primitive that hold a function, and so have to map that function."""
@@ -199,11 +199,7 @@ def vmap(
 def _examples_first(f: Callable[..., Tree], args: tuple[Tree, ...], in_axes: Tree) -> dict[int, Array]:
     """The mapped leaves of the arguments, by position, each with its examples along axis 0."""
     leaves, structure = flatten(args)
-    names = [
-        path
-        for name, arg in zip(argument_names(f, args), structure.children, strict=True)
-        for path in arg.paths(name)
-    ]
+    names = leaf_names(f, structure)
     moved = {}
     for n, axis in enumerate(_axes_for(args, in_axes, "in_axes")):
         if axis is not None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from minigrad.core.tree import Structure
 from minigrad.errors import UnsupportedError
 from minigrad.source import name_of
 
@@ -60,3 +61,9 @@ def argument_names(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:
         except (TypeError, ValueError):
             names = []
     return names[: len(args)] + [f"args[{n}]" for n in range(len(names), len(args))]
+
+
+def leaf_names(f: Callable[..., Any], arguments: Structure) -> list[str]:
+    """How the code of `f` would spell each leaf of its positional arguments: `params['w']`."""
+    pairs = zip(argument_names(f, arguments.children), arguments.children, strict=True)
+    return [path for name, argument in pairs for path in argument.paths(name)]
