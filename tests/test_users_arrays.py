@@ -1,5 +1,7 @@
 """Arrays as users bring them act like plain arrays of the same numbers, or are refused with a way out."""
 
+import tempfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,6 +87,12 @@ def twice_times(w, a):
     return mg.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, w * c[1]), (0, a))[1]
 
 
+def saved_for(a):
+    with tempfile.TemporaryDirectory() as folder:
+        mg.save(f"{folder}/f.mg", lambda x: 2.0 * x, a)
+        return mg.load(f"{folder}/f.mg")(a)
+
+
 # Each gives an array of the dtype that the input is differentiated in.
 AS_ARGUMENT = {
     "grad": mg.grad(lambda x: np.sum(x * x)),
@@ -96,11 +104,16 @@ AS_ARGUMENT = {
     "Variable": lambda a: mg.Variable(a).assign(a).value,
     "custom rule": mg.grad(lambda x: np.sum(cube(x))),
     "optimiser": one_step,
+    "jit": mg.jit(mg.grad(lambda x: np.sum(x * x))),
+    "grad of jit": mg.grad(mg.jit(lambda x: np.sum(x * x))),
+    "jit of the identity": mg.jit(lambda x: x if x.dtype.kind == "f" else x * 1.0),
 }
 
 AS_DATA = {
     "constant": lambda a: mg.grad(lambda w: np.sum(w * a))(halves(a)),
     "constant of a function": lambda a: mg.grad(lambda w: np.sum(np.stack([a, w]) ** 2))(halves(a)),
+    "constant under jit": lambda a: mg.jit(mg.grad(lambda w: np.sum(w * a)))(halves(a)),
+    "saved": saved_for,
     "upstream": lambda a: mg.vjp(np.sin, halves(a))[1](a)[0],
     "tangent": lambda a: mg.jvp(np.sin, (halves(a),), (a,))[1],
     "checkpoint": lambda a: mg.grad(lambda w: np.sum(mg.checkpoint(lambda w, c: w * c)(w, a)))(halves(a)),
@@ -123,7 +136,7 @@ def test_an_array_acts_as_its_numbers(kind):
     plain, given = np.array(a, dtype=float), np.asarray(a).dtype
     dtype = given.newbyteorder("=") if given.kind == "f" else np.dtype(float)
     for name, use in USES.items():
-        if name in ALONG_AN_AXIS and not plain.shape:
+        if (name in ALONG_AN_AXIS and not plain.shape) or (name, kind) == ("saved", "longdouble"):
             continue
         found = use(a)
         assert type(found) is np.ndarray or isinstance(found, np.floating), name

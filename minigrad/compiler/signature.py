@@ -55,7 +55,7 @@ class Signature:
         self.key = self._key(call)
 
     def _key(self, x: Any) -> Any:
-        if type(x) is _ARRAY:
+        if type(x) is _ARRAY and x.dtype.isnative:
             self.arrays.append(x)
             return x.shape, x.dtype
         if isinstance(x, _SEQUENCES):

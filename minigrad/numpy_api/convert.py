@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from minigrad.backends import HOST, PYTHON_NUMBERS, Array, plain_array
-from minigrad.backends.metadata import DType, Shape, as_dtype, result_type
+from minigrad.backends.metadata import FLOAT32, FLOAT64, DType, Shape, as_dtype, result_type
 from minigrad.core.scope import capturing
 from minigrad.core.tracer import Tracer, concrete, is_differentiated, library, settle, snapshot
 from minigrad.errors import ArgumentError, IndexingError, LostDerivativeError, UnsupportedError
@@ -18,7 +18,7 @@ _PYTHON_STAND_IN = {"f": 0.0, "i": 0, "u": 0, "b": False}
 
 def as_array(value: Any) -> Array:
     """`value` as one array or tracer. Lists that hold tracers are stacked."""
-    if type(value) is _NDARRAY and value.dtype.kind == "f":
+    if type(value) is _NDARRAY and (value.dtype is FLOAT64 or value.dtype is FLOAT32):
         return value
     if isinstance(value, Tracer):
         return settle(value) if capturing or value.owner.closed else value
