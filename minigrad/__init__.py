@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from minigrad import optim as optim
     from minigrad.batches.batch import Batch
     from minigrad.batches.reports import derivative_shape, find_sums, indices
-    from minigrad.checking import check_grads
+    from minigrad.checking.check_grads import check_grads
     from minigrad.compiler.jit import jit
     from minigrad.control.statements import cond, scan, switch, while_loop
     from minigrad.core.tree import tree_leaves, tree_map
@@ -103,7 +103,7 @@ __all__ = [
 _HOMES = {
     "batches.batch": "Batch",
     "batches.reports": "derivative_shape find_sums indices",
-    "checking": "check_grads",
+    "checking.check_grads": "check_grads",
     "compiler.jit": "jit",
     "control.statements": "cond scan switch while_loop",
     "core.tree": "tree_leaves tree_map",

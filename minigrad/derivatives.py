@@ -12,7 +12,7 @@ from minigrad.core.tracer import Tracer, snapshot
 from minigrad.core.tree import Tree, tree_map
 from minigrad.errors import ArgumentError, NotLinearError, SilentSumError, UnsupportedError
 from minigrad.numpy_api.convert import as_array, is_weak
-from minigrad.numpy_api.traced import as_python_number
+from minigrad.numpy_api.operators import as_python_number
 from minigrad.ops import elementwise
 from minigrad.source import name_of
 from minigrad.transforms.arguments import Argnums, Chosen, of_chosen

@@ -10,8 +10,8 @@ import sympy as sp
 import minigrad as mg
 import table
 from minigrad.core.primitive import PRIMITIVES
+from minigrad.derivations.builders import BUILDERS
 from minigrad.derivations.definitions import ELEMENTWISE
-from minigrad.derivations.models import BUILDERS
 
 MODES = pytest.mark.parametrize("mode", ["reverse", "forward"])
 

@@ -28,7 +28,7 @@ from minigrad.errors import (
     UnsupportedError,
 )
 from minigrad.numpy_api.convert import as_array, beside, is_weak
-from minigrad.numpy_api.traced import as_python_number
+from minigrad.numpy_api.operators import as_python_number
 from minigrad.ops.elementwise import cast, logical_or
 from minigrad.ops.reduce import reduce_any
 from minigrad.ops.shape import zeros_like

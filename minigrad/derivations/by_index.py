@@ -5,8 +5,9 @@ import sympy as sp
 
 from minigrad.backends.metadata import quietly
 from minigrad.derivations import calculus
+from minigrad.derivations.builders import model_of
 from minigrad.derivations.evaluate import Evaluator, Numbers, cost
-from minigrad.derivations.models import Model, model_of
+from minigrad.derivations.models import Model
 from minigrad.derivations.notation import Expr, Formula, Link, entry, name_in
 from minigrad.derivations.working import Given, Working
 from minigrad.program.program import Var

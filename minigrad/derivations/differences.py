@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from minigrad.checking.differences import estimates
 from minigrad.derivations.evaluate import Numbers, tolerance
 from minigrad.derivations.sweep import Sweep, on_device_of, on_host
 from minigrad.derivations.working import Given
-from minigrad.differences import estimates
 from minigrad.program.program import Equation, Var
 
 

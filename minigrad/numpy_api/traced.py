@@ -1,110 +1,38 @@
-"""The array that the user's function sees: operators, methods, NumPy's two protocols, and the refusals."""
+"""The array that the user's function sees: NumPy's two protocols, an ndarray's methods, and the refusals.
+
+Its operators are made in `operators.py`, and its functions are looked up in `registry.py`.
+"""
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import prod
 from typing import Any, NoReturn
 
-from minigrad.backends import HOST, PYTHON_NUMBERS, Array
+from minigrad.backends import HOST, Array
 from minigrad.backends.foreign import asked_by
-from minigrad.backends.metadata import INDEX, cupy_public_name, public_name
-from minigrad.core.primitive import Primitive
+from minigrad.backends.metadata import cupy_public_name, public_name
 from minigrad.core.scope import capturing
 from minigrad.core.tracer import Tracer, concrete, innermost, is_differentiated, settle, snapshot
 from minigrad.core.tree import tree_leaves, tree_map
-from minigrad.errors import ArgumentError, LostDerivativeError, UnsupportedAttributeError, UnsupportedError
+from minigrad.errors import LostDerivativeError, UnsupportedAttributeError, UnsupportedError
 from minigrad.numpy_api import views
-from minigrad.numpy_api.convert import is_weak, operands
+from minigrad.numpy_api.convert import operands
 from minigrad.numpy_api.indexing import getitem
+from minigrad.numpy_api.operators import (
+    Method,
+    arithmetic,
+    as_python_number,
+    comparison,
+    has_escaped,
+    in_place,
+    unary,
+)
 from minigrad.numpy_api.products import matmul
 from minigrad.numpy_api.registry import call
 from minigrad.numpy_api.ufuncs import PRIMITIVE_UFUNCS
 from minigrad.ops import elementwise as ops
-from minigrad.source import is_assigning, is_users
-
-Method = Callable[..., Any]
-
-
-def as_python_number(y: Array) -> Array:
-    """Python's arithmetic on Python numbers gives a Python number. As float64, `y` would widen float32."""
-    if isinstance(y, Tracer):
-        y.weak = True
-        return y
-    return y.item() if y.dtype.kind == "f" else y
-
-
-def _unary(op: Primitive) -> Method:
-    return lambda self: as_python_number(op(self)) if self.weak else op(self)
-
-
-def _binary(op: Primitive, reflected: bool = False) -> Method:
-    def method(self: Tracer, other: Any) -> Array:
-        kind, trace, weak = type(other), self.owner, self.weak
-        if weak and op is ops.add and self.dtype.kind == "b":  # A recorded Python bool. True + True is 2.
-            return as_python_number(ops.cast(self, INDEX)) + other
-        # This runs for every operator in the user's code. Nearly always there is nothing to convert, and only
-        # one trace that could take the operation.
-        if not (trace.closed or capturing) and (
-            kind is float
-            or kind is int
-            or (kind is type(self) and other.owner is trace and other.weak is weak)
-        ):
-            y = trace.process(op, (other, self) if reflected else (self, other), {})
-        elif _has_escaped(self) and not isinstance(other, Tracer | list | tuple):
-            return getattr(HOST, op.name)(*((other, settle(self)) if reflected else (settle(self), other)))
-        else:
-            a, b = operands(self, other)
-            y = op(b, a) if reflected else op(a, b)
-            weak = weak and (kind in PYTHON_NUMBERS or (isinstance(other, Tracer) and other.weak))
-        return as_python_number(y) if weak else y
-
-    return method
-
-
-def _has_escaped(x: Tracer) -> bool:
-    """Whether `x` has outlived all of its traces, and so acts as the plain array that it holds."""
-    return x.owner.closed and not isinstance(settle(x), Tracer)
-
-
-def _comparison(op: Primitive, with_non_number: bool | None = None) -> Method:
-    compare = _binary(op)
-
-    def method(self: Tracer, other: Any) -> Array:
-        if with_non_number is not None and (other is None or isinstance(other, str)):
-            return with_non_number
-        y = compare(self, other)
-        # Python numbers compare to Python's bool. With NumPy's, `(x > 0) + (x > 1)` would be True and not 2.
-        if self.weak and type(y) is HOST.bool and is_weak(other) and is_users(sys._getframe(1)):
-            return bool(y)
-        return y
-
-    return method
-
-
-def _in_place(operate: Method) -> Method:
-    def method(self: Tracer, other: Any) -> Array:
-        y = operate(self, other)
-        if not views.is_mutable(self):
-            return y
-        if y.shape != self.shape or (y.dtype.kind == "f") != (self.dtype.kind == "f"):
-            raise ArgumentError(
-                f"An in-place operator cannot put a {y.dtype} result of shape {y.shape} into a {self.dtype} "
-                f"array of shape {self.shape}. Write `y = y + ...` if you want a new array."
-            )
-        y = ops.cast(y, self.dtype)
-        if _has_escaped(self) and not isinstance(y, Tracer):
-            self.value = y
-        else:
-            views.overwrite(self)
-        return y
-
-    return method
-
-
-def _arithmetic(op: Primitive) -> tuple[Method, Method, Method]:
-    """The methods behind `x + other`, `other + x` and `x += other`."""
-    return _binary(op), _binary(op, reflected=True), _in_place(_binary(op))
+from minigrad.source import is_assigning
 
 
 def _method(name: str) -> Method:
@@ -151,23 +79,23 @@ class TracedArray(Tracer):
             args, keywords["out"] = args[: ufunc.nin], args[ufunc.nin]
         return _numpy(cupy_public_name(ufunc), ufunc, args, keywords)
 
-    __add__, __radd__, __iadd__ = _arithmetic(ops.add)
-    __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)
-    __mul__, __rmul__, __imul__ = _arithmetic(ops.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(ops.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(ops.floor_divide)
-    __mod__, __rmod__, __imod__ = _arithmetic(ops.remainder)
-    __pow__, __rpow__, __ipow__ = _arithmetic(ops.power)
-    __and__, __rand__, __iand__ = _arithmetic(ops.bitwise_and)
-    __or__, __ror__, __ior__ = _arithmetic(ops.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _arithmetic(ops.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _arithmetic(ops.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _arithmetic(ops.right_shift)
-    __matmul__, __imatmul__ = matmul, _in_place(matmul)
-    __neg__, __abs__, __invert__ = _unary(ops.negative), _unary(ops.absolute), _unary(ops.invert)
-    __lt__, __le__ = _comparison(ops.less), _comparison(ops.less_equal)
-    __gt__, __ge__ = _comparison(ops.greater), _comparison(ops.greater_equal)
-    __eq__, __ne__ = _comparison(ops.equal, False), _comparison(ops.not_equal, True)
+    __add__, __radd__, __iadd__ = arithmetic(ops.add)
+    __sub__, __rsub__, __isub__ = arithmetic(ops.subtract)
+    __mul__, __rmul__, __imul__ = arithmetic(ops.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = arithmetic(ops.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = arithmetic(ops.floor_divide)
+    __mod__, __rmod__, __imod__ = arithmetic(ops.remainder)
+    __pow__, __rpow__, __ipow__ = arithmetic(ops.power)
+    __and__, __rand__, __iand__ = arithmetic(ops.bitwise_and)
+    __or__, __ror__, __ior__ = arithmetic(ops.bitwise_or)
+    __xor__, __rxor__, __ixor__ = arithmetic(ops.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = arithmetic(ops.left_shift)
+    __rshift__, __rrshift__, __irshift__ = arithmetic(ops.right_shift)
+    __matmul__, __imatmul__ = matmul, in_place(matmul)
+    __neg__, __abs__, __invert__ = unary(ops.negative), unary(ops.absolute), unary(ops.invert)
+    __lt__, __le__ = comparison(ops.less), comparison(ops.less_equal)
+    __gt__, __ge__ = comparison(ops.greater), comparison(ops.greater_equal)
+    __eq__, __ne__ = comparison(ops.equal, False), comparison(ops.not_equal, True)
 
     def __pos__(self) -> Array:
         return self if self.weak else snapshot(self)
@@ -187,7 +115,7 @@ class TracedArray(Tracer):
         return getitem(settle(self), key)
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        if views.is_overwritten(self) or not _has_escaped(self):  # `x[1:] += 1` overwrites before it assigns.
+        if views.is_overwritten(self) or not has_escaped(self):  # `x[1:] += 1` overwrites before it assigns.
             _refuse_assignment()
         self.value = snapshot(self)  # A pullback may still read the array that we held.
         self.value[key] = values
