@@ -78,7 +78,12 @@ def served(folder: Path):
 
 @pytest.fixture(scope="module")
 def browser():
-    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
+    names = [
+        os.environ.get("CHROMIUM", "chromium-headless-shell"),
+        "chromium",
+        "chromium-browser",
+        "google-chrome",
+    ]
     program = next(filter(None, map(shutil.which, names)), None)
     assert program, "Install Chromium, or set CHROMIUM to the path of a browser that is built on it."
     with sync_playwright() as playwright:
