@@ -7,10 +7,10 @@ When transforms nest, a tracer's value is itself a tracer of an outer trace, lik
 from __future__ import annotations
 
 import itertools
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
 from minigrad.backends import HOST, HOST_TYPES, Array, Backend, backend_of
-from minigrad.backends.metadata import DType, Shape
 from minigrad.core.scope import capturing, swapped
 from minigrad.errors import LostDerivativeError, MinigradError
 
@@ -89,13 +89,9 @@ class Tracer:
     copied_from: Array = None
     """The array whose memory NumPy would have read, if this stands for a view that we had to gather."""
 
-    @property
-    def shape(self) -> Shape:
-        return self.value.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.value.dtype
+    # Read at nearly every step, and `attrgetter` does it without a call into Python.
+    shape: Any = property(attrgetter("value.shape"))
+    dtype: Any = property(attrgetter("value.dtype"))
 
     def _twin(self) -> Self:
         """The same value under a new identity, which a later `+=` on this one will not touch."""

@@ -19,7 +19,7 @@ from minigrad.ops.shape import with_rank
 
 def reduce(op: Primitive, a: Any, axis: Any, keepdims: bool) -> Array:
     x = as_array(a)
-    return op(x, axis=tuple(sorted(some_axes(axis, x.ndim))), keepdims=bool(keepdims))
+    return op(x, axis=tuple(sorted(some_axes(axis, len(x.shape)))), keepdims=bool(keepdims))
 
 
 def _only(x: Array, where: Any, neutral: Any) -> Array:
@@ -43,6 +43,8 @@ def sum(
     initial: Any = None,
     where: Any = True,
 ) -> Array:
+    if dtype is None and initial is None and where is True:
+        return reduce(ops.reduce_sum, a, axis, keepdims)
     y = reduce(ops.reduce_sum, _only(with_dtype(a, dtype), where, 0), axis, keepdims)
     return with_dtype(_starting_from(initial, elementwise.add, y), dtype)
 
@@ -63,10 +65,10 @@ def prod(
 
 @implements("mean")
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
-    x = as_float(with_dtype(a, dtype))
+    x = as_float(a if dtype is None else with_dtype(a, dtype))
     wide = cast(x, FLOAT32) if x.dtype.itemsize < 4 else x  # A float16 total overflows long before its mean.
     if where is True:
-        count = math.prod(x.shape[n] for n in some_axes(axis, x.ndim))
+        count = math.prod(map(x.shape.__getitem__, some_axes(axis, len(x.shape))))
     else:
         count = cast(sum(broadcast_to(with_dtype(where, BOOL), x.shape), axis, keepdims=keepdims), wide.dtype)
     return with_dtype(cast(sum(wide, axis, keepdims=keepdims, where=where) / count, x.dtype), dtype)

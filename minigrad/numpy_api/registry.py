@@ -66,7 +66,7 @@ def call(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             "give it a rule with mg.primitive, or apply it to mg.stop_gradient(x) if a constant is meant."
         )
     function, view = FUNCTIONS[name]
-    if keywords:
+    if not _DEFAULTS.keys().isdisjoint(keywords):
         keywords = {k: v for k, v in keywords.items() if k not in _DEFAULTS or v is not _DEFAULTS[k]}
         if "out" in keywords:
             raise LostDerivativeError(

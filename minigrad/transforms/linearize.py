@@ -1,4 +1,4 @@
-"""Runs a function under forward or reverse mode."""
+"""Runs a function once under forward or reverse mode. `grad`, `jvp` and the Jacobians are built on this."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,7 +35,7 @@ class Reverse:
             tracers = [standing_for(leaf, trace.new(snapshot(x))) for leaf, x in pairs]
             result, aux = split_aux(f(inputs.structure.build(tracers)), has_aux)
             outputs = flat(result, "the result")
-            self.aux = unwrapped(trace, aux)
+            self.aux = unwrapped(trace, aux) if has_aux else None
         self._trace = trace.detached()
         self._inputs = range(len(tracers))
         self._nodes = [y.node if trace.owns(y) else None for y in outputs.arrays]
