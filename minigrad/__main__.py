@@ -71,7 +71,8 @@ def _relinked(path: str, places: dict[str, str]) -> str:
 
     if path.endswith(".py"):
         return _read(path)
-    return _PAGE_NOTE * path.endswith(".md") + _LINK.sub(replace, _read(path))
+    note = _PAGE_NOTE if path.endswith(".md") else ""
+    return note + _LINK.sub(replace, _read(path))
 
 
 def write_new(files: dict[str, str], folder: Path) -> list[str]:
@@ -83,12 +84,12 @@ def write_new(files: dict[str, str], folder: Path) -> list[str]:
         if os.path.lexists(path):
             kept.append(name)
             continue
-        file = path.open("xb")  # "x" fails, and does not overwrite, if the file has appeared meanwhile
+        file = path.open("xb")  # "x" fails, and does not overwrite, if the file has appeared meanwhile.
         try:
             with file:
                 file.write(text.encode())
         except BaseException:
-            path.unlink()  # the next run would keep half a file
+            path.unlink()  # Otherwise the next run would keep half a file.
             raise
     return kept
 

@@ -73,9 +73,7 @@ class Optimizer:
             raise ArgumentError("This state belongs to another optimiser. Make one with opt.init(params).")
         given = flat(params, "params", to_float=True)
         columns = [_matching(grads, given, "grads", _GRADIENT_ADVICE)]
-        columns += [
-            _matching(tree, given, "state", "Make a new state with opt.init(params).") for tree in moments
-        ]
+        columns += [_matching(tree, given, "state", _STATE_ADVICE) for tree in moments]
         lr, t = self.lr(steps) if callable(self.lr) else self.lr, as_array(steps) + 1
         rows = []
         for leaf, p, g, *own in zip(given.leaves, given.arrays, *columns, strict=True):
@@ -197,6 +195,7 @@ class AdamW(Adam):
 
 
 _GRADIENT_ADVICE = "If it has one gradient for each example, take their mean first."
+_STATE_ADVICE = "Make a new state with opt.init(params)."
 
 
 def _working(p: Array) -> Any:

@@ -61,9 +61,8 @@ class Backend:
 
     def check_range(self, indices: tuple[Any, ...], shape: tuple[int, ...]) -> None:
         for index, size in zip(indices, shape, strict=False):
-            self.require_within(
-                index, -size, size - 1, f"Index {{}} is out of range for an axis of size {size}."
-            )
+            message = f"Index {{}} is out of range for an axis of size {size}."
+            self.require_within(index, -size, size - 1, message)
 
 
 class Expressions:

@@ -39,9 +39,8 @@ class CheckedLinalg:
         """A singular matrix has a zero pivot, and dividing by that leaves an infinity or a NaN."""
         xp, x = self._xp, self._module.solve(a, b)
         if x.size:
-            given = xp.isfinite(a).all(axis=_MATRIX, keepdims=True) & xp.isfinite(b).all(
-                axis=-2, keepdims=True
-            )
+            finite_matrices = xp.isfinite(a).all(axis=_MATRIX, keepdims=True)
+            given = finite_matrices & xp.isfinite(b).all(axis=-2, keepdims=True)
             message = "Singular matrix: it has no finite inverse. np.linalg.pinv and lstsq take any matrix."
             xp.require(xp.isfinite(x) | ~given, LinAlgError, message)
         return x

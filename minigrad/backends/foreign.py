@@ -27,9 +27,8 @@ def from_foreign(value: Any) -> Any:
     if _is_a(value, "scipy.sparse", "sparray") or _is_a(value, "scipy.sparse", "spmatrix"):
         raise UnsupportedError(f"minigrad has no rules for sparse arrays. In place of\n{_SPARSE_ADVICE}")
     kind = type(value)
-    if isinstance(value, np.ndarray) and any(
-        getattr(kind, n) is not getattr(np.ndarray, n) for n in _ARITHMETIC
-    ):
+    overrides = (getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC)
+    if isinstance(value, np.ndarray) and any(overrides):
         raise UnsupportedError(
             f"{kind.__name__} is an array with arithmetic of its own, which would be lost, as units would. "
             "If its plain numbers are meant, convert it with np.asarray(a)."

@@ -1,6 +1,5 @@
 """Works out who holds each array's memory, and until when: what may be overwritten, freed or handed out."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from minigrad.compiler.fuse import fused
@@ -31,6 +30,11 @@ def _makes_new_arrays(equation: Equation) -> bool:
     return op is fused or isinstance(op, Contraction | Reduction) or op.name in _NEW_ARRAYS
 
 
+def _touched(equation: Equation) -> list[Var]:
+    """The variables that it reads or makes, each once."""
+    return list(dict.fromkeys(x for x in (*equation.inputs, *equation.outputs) if isinstance(x, Var)))
+
+
 class Buffers:
     """The inputs and the constants of `program` are somebody else's, and are never written to."""
 
@@ -42,22 +46,19 @@ class Buffers:
         self.owned: set[Var] = set()
         """The variables that are all of such an array, perhaps rearranged, and nothing else."""
         for step, equation in enumerate(program.equations):
-            self.last_use.update(
-                (x, step) for x in (*equation.inputs, *equation.outputs) if isinstance(x, Var)
-            )
+            self.last_use.update(dict.fromkeys(_touched(equation), step))
             self._note(equation)
         self.last_use.update((y, end) for y in program.outputs if isinstance(y, Var))
-        self.readers: dict[Var, list[Var]] = defaultdict(list)
+        self.busy_until: dict[Var, int] = {}
+        """For each new array, the last step at which any variable in its memory is used."""
         for var, arrays in self.shares.items():
             for array in arrays:
-                self.readers[array].append(var)
-        self.busy_until = {
-            array: max(map(self.last_use.__getitem__, xs)) for array, xs in self.readers.items()
-        }
+                self.busy_until[array] = max(self.busy_until.get(array, 0), self.last_use[var])
 
     def _note(self, equation: Equation) -> None:
         if equation.op.name in _VIEWS or is_wipe(equation):
-            x, (y,) = equation.inputs[equation.op is ops.where], equation.outputs
+            x = equation.inputs[1 if equation.op is ops.where else 0]
+            (y,) = equation.outputs
             if isinstance(x, Var):
                 self.shares[y] = self.shares.get(x, frozenset())
                 if x in self.owned and x.size == y.size:
@@ -82,8 +83,7 @@ class Buffers:
 
     def finished(self, step: int, equation: Equation) -> list[Var]:
         """The variables that the program made, and that nothing reads after `step`."""
-        touched = dict.fromkeys(x for x in (*equation.inputs, *equation.outputs) if isinstance(x, Var))
-        return [x for x in touched if self.last_use[x] == step and x in self.shares]
+        return [x for x in _touched(equation) if self.last_use[x] == step and x in self.shares]
 
     def must_copy(self, outputs: Sequence[Atom]) -> list[bool]:
         """For each result, whether handing it out as it is would let the caller change something else."""

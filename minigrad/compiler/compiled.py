@@ -35,6 +35,9 @@ _MOST_DERIVED = 64
 """How many transformed programs one program keeps. `vmap` needs another for each number of examples."""
 
 
+_NOT_TRIED = object()  # `None` stands for a program that could not be recorded.
+
+
 class _Derived(NamedTuple):
     program: "Compiled"
     layout: Layout
@@ -94,7 +97,8 @@ class Compiled(Program):
         are those same results.
         """
         key = (key, *[(x.shape, x.dtype) for x in arrays])
-        if (derived := self._derived.get(key, self)) is self:
+        derived = self._derived.get(key, _NOT_TRIED)
+        if derived is _NOT_TRIED:
             if len(self._derived) >= _MOST_DERIVED:
                 self._derived.clear()
             derived = self._derived[key] = _record(self, f, arrays, known)
@@ -171,11 +175,11 @@ def _pullback(op: Primitive, wanted: list[int], ys: Any, values: list[Array], pa
 
         def pull(*arrays: Array) -> Any:
             run = Reverse(*restricted(program.replay, arrays[:count], wanted))
-            return run.outputs.arrays, run.pull(unpacked(arrays[known.stop :], layout), True, masks=True)
+            seeds = unpacked(arrays[known.stop :], layout)
+            return run.outputs.arrays, run.pull(seeds, last_time=True, masks=True)
 
-        return program.derived(
-            ("pull", *wanted, layout), pull, list(map(settle, [*values, *ys, *given])), known
-        )
+        arrays = [settle(x) for x in (*values, *ys, *given)]
+        return program.derived(("pull", *wanted, layout), pull, arrays, known)
 
     return pullback
 

@@ -79,9 +79,8 @@ class FusedKernel:
         for operand in filter(None, operands):  # A kernel would read past the end without a word.
             if broadcast_shapes(operand.shape, self.shape) != self.shape:
                 raise ArgumentError(f"An operand of shape {operand.shape} does not fit shape {self.shape}.")
-        dtypes, results = (
-            [var.dtype for var in side] for side in (self.program.inputs, self.program.outputs)
-        )
+        dtypes = [var.dtype for var in self.program.inputs]
+        results = [var.dtype for var in self.program.outputs]
         return plan_walk(self.shape, operands, dtypes, results)
 
     def _prepare(self, operands: Operands) -> _Launch:

@@ -83,7 +83,7 @@ def plan_walk(
     accesses = tuple(_access(*row, lengths, width) for row in zip(operands, strides, dtypes, strict=True))
 
     apart = [own for own, access in zip(strides, accesses) if needs_strides(access)]
-    blocks = -(-size // (width * THREADS))
+    blocks = -(-size // (width * THREADS))  # Rounded up.
     reaches = [sum(abs(stride) * length for stride, length in zip(own, lengths)) for own in apart]
     long_indices = max([blocks * width * THREADS, *reaches]) >= 2**31  # They take several steps to divide.
     layout = Layout(accesses, len(lengths), width, size % width != 0, long_indices)

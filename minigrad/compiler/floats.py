@@ -55,7 +55,8 @@ def on_python_floats(program: Program) -> Program:
         if (x in in_floats) == as_float:
             return x
         if x not in converted:
-            converted[x], form = Var((), FLOAT64), "float({0})" if as_float else "np.float64({0})"
+            converted[x] = Var((), FLOAT64)
+            form = "float({0})" if as_float else "np.float64({0})"
             equations.append(Equation(in_python, [x], {"form": form}, [converted[x]], user.line, ""))
         return converted[x]
 

@@ -5,6 +5,7 @@ On a GPU it becomes one kernel.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from minigrad.core.primitive import Primitive
 from minigrad.program.program import Atom, Equation, Program, Var
@@ -58,9 +59,8 @@ def _as_one(group: list[Equation], needed: set[Var]) -> Equation:
             return x
         return operands.setdefault(id(x), (x, Var(x.shape, x.dtype)))[1]
 
-    body = [Equation(e.op, list(map(inside, e.inputs)), e.params, e.outputs, e.line, e.called) for e in group]
+    body = [replace(equation, inputs=list(map(inside, equation.inputs))) for equation in group]
     outputs = [y for equation in group for y in equation.outputs if y in needed]
     program = Program([var for _, var in operands.values()], body, list(outputs))
-    return Equation(
-        fused, [x for x, _ in operands.values()], {"program": program}, outputs, group[0].line, "fused"
-    )
+    inputs = [x for x, _ in operands.values()]
+    return Equation(fused, inputs, {"program": program}, outputs, group[0].line, "fused")

@@ -81,10 +81,8 @@ class HostWriter(Writer):
             if x.shape and x.shape != equation.outputs[0].shape:
                 wholes[n] = self.names.new("v")
                 self.write(f"{wholes[n]} = np.broadcast_to({args[n]}, {shape})")
-        cut, block = (
-            self.names.bind("blocks", blocks, "cache-sized pieces of a shape"),
-            self.names.new("block"),
-        )
+        cut = self.names.bind("blocks", blocks, "cache-sized pieces of a shape")
+        block = self.names.new("block")
         with self.block(f"for {block} in {cut}({shape}):"):
             parts = [self.names.new("v") if x.shape else name for name, x in zip(wholes, equation.inputs)]
             for part, whole in zip(parts, wholes):
@@ -108,7 +106,8 @@ class HostWriter(Writer):
         self.write(f"{', '.join(targets)} = {', '.join(cast)}" if targets else "pass")
 
     def switch(self, routine: Switch, args: list[str], outputs: list[Var]) -> list[str]:
-        (index, *args), results = args, [self.names.new("v") for _ in outputs]
+        index, *args = args
+        results = [self.names.new("v") for _ in outputs]
         for number, branch in enumerate(routine.branches):
             own, args = args[: len(branch.inputs)], args[len(branch.inputs) :]
             with self.block(f"{'elif' if number else 'if'} {index} == {number}:"):

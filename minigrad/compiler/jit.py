@@ -69,7 +69,8 @@ class Jitted(Decorated):
         return entry[0]
 
     def _record(self, call: Tree, signature: Signature) -> Recording:
-        (args, keywords), names = call, [re.sub(r"\W+", "_", name_of(self._f), flags=re.ASCII).strip("_")]
+        args, keywords = call
+        names = [re.sub(r"\W+", "_", name_of(self._f), flags=re.ASCII).strip("_")]
         for name, tree in [*zip(argument_names(self._f, args), args), *keywords.items()]:
             count = len(Signature(tree).arrays)
             names += [name] if count == 1 else [f"{name}_{n}" for n in range(count)]

@@ -1,7 +1,7 @@
 """The names in generated source, and the objects behind them.
 
-Nothing but numbers and names of our own making gets into the source. Any other value, a message or a
-subscript string that came from a file for one, is handed to the code as a constant.
+Nothing but numbers and names of our own making gets into the source. Any other value, such as a message or a
+subscript string that came from a file, is handed to the code as a constant.
 """
 
 import keyword
@@ -34,7 +34,8 @@ class Names:
         if id(value) not in self._bound:
             name = self._bound[id(value)] = self.new(stem, numbered)
             self.namespace[name] = value
-            self.notes += [f"{name}: {note}"] if note else []
+            if note:
+                self.notes.append(f"{name}: {note}")
         return self._bound[id(value)]
 
     def literal(self, value: Any) -> str:

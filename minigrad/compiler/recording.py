@@ -47,18 +47,20 @@ class Recording:
 
     def _traced(self, arrays: list[Array]) -> list[Array]:
         arrays = [snapshot(x) if isinstance(x, Tracer) else x for x in arrays]
-        # As one operation, the program would make each result depend on every operand.
-        is_knit = all(
-            all(
-                any(trace in layers(arrays[n]) for n in sources)
-                for sources in self._sources[trace.differentiates]
-            )
+        ys = self.program(*arrays) if self._can_stay_whole(arrays) else self.program.replay(*arrays)
+        return list(map(snapshot, ys))
+
+    def _can_stay_whole(self, arrays: list[Array]) -> bool:
+        """As one operation, the program hands each trace on to every result. Would its steps do the same?"""
+        return all(
+            any(trace in layers(arrays[n]) for n in sources)
             for trace in layers(*arrays)
+            for sources in self._sources[trace.differentiates]
         )
-        return list(map(snapshot, self.program(*arrays) if is_knit else self.program.replay(*arrays)))
 
     @cached_property
     def _sources(self) -> dict[bool, list[frozenset[int]]]:
+        """The inputs behind each result, for a trace that differentiates and for one that does not."""
         floats = [y.dtype.kind == "f" for y in self.program.outputs]  # The others have no derivative.
         return {
             False: self.program.sources(),
@@ -78,7 +80,8 @@ def record(f: Callable[..., Tree], call: Tree, signature: Signature, names: Sequ
         return taken_apart.arrays
 
     weak = [n in signature.weak for n in range(len(signature.arrays))]
-    program = stage(of_arrays, list(map(as_array, signature.arrays)), weak, trace := CompilingTrace()).program
+    trace = CompilingTrace()
+    program = stage(of_arrays, list(map(as_array, signature.arrays)), weak, trace).program
     reads = [x if isinstance(x, Variable) else value for x, value, _ in trace.captured.values()]
     name, *parameters = names or ["f"]
     parameters += ["read"] * (len(program.inputs) - len(parameters))

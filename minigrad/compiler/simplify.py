@@ -45,9 +45,8 @@ class _Rewriter:
     def inline(self, program: Program, inputs: Sequence[Atom]) -> list[Atom]:
         atoms = dict(zip(program.inputs, inputs))
         for equation in _with_shared_scans(program.equations):
-            atoms.update(
-                zip(equation.outputs, self.rewrite(equation, [read(atoms, x) for x in equation.inputs]))
-            )
+            operands = [read(atoms, x) for x in equation.inputs]
+            atoms.update(zip(equation.outputs, self.rewrite(equation, operands)))
         return [read(atoms, y) for y in program.outputs]
 
     def rewrite(self, equation: Equation, inputs: list[Atom]) -> list[Atom]:
@@ -58,10 +57,8 @@ class _Rewriter:
                 return inputs[: params["count"]]
             if isinstance(params["rule"], Refusal):
                 return list(params["rule"].zeros)
-            routine, count = _body_of(params["rule"]) or (
-                Opaque(params["rule"], equation.outputs),
-                len(inputs),
-            )
+            rule = params["rule"]
+            routine, count = _body_of(rule) or (Opaque(rule, equation.outputs), len(inputs))
             return self.rewrite(replace(equation, op=run, params={"routine": routine}), inputs[:count])
         if isinstance(params.get("routine"), Program):
             return self.inline(params["routine"], inputs)
@@ -145,9 +142,8 @@ def _with_shared_scans(equations: list[Equation]) -> Iterator[Equation]:
         if len(other.outputs) > (count := len(equation.outputs)):
             ours, theirs = (e.params["routine"].body.outputs[:count] for e in (equation, other))
             if all(map(operator.is_, ours, theirs)):
-                equation = replace(
-                    other, outputs=equation.outputs + other.outputs[count:], line=equation.line
-                )
+                outputs = equation.outputs + other.outputs[count:]
+                equation = replace(other, outputs=outputs, line=equation.line)
         yield equation
 
 
@@ -188,9 +184,8 @@ def _only_stretches(equation: Equation) -> bool:
 
 def _is_small_and_constant(equation: Equation, inputs: list[Atom]) -> bool:
     # Only arithmetic is folded. A check or a solver could raise, in a branch that would never have run.
-    harmless = (
-        isinstance(equation.op, Elementwise) and equation.op.define is None and equation.op is not ops.power
-    )
+    op = equation.op
+    harmless = isinstance(op, Elementwise) and op.define is None and op is not ops.power
     return harmless and all(type(x) in HOST_TYPES for x in inputs) and equation.outputs[0].size <= _SMALL
 
 

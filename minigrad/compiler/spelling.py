@@ -46,7 +46,7 @@ def wipe(mask: Array, x: Array) -> Array:
 
 def operand(equation: Equation, n: int, names: Names) -> str:
     """A constant operand. It is written as a plain number wherever that could change no dtype."""
-    x, (y, *_) = equation.inputs[n], equation.outputs
+    x, y = equation.inputs[n], equation.outputs[0]
     is_float = isinstance(x, np.floating) and x.dtype == y.dtype and x.itemsize <= 8
     decided = any(isinstance(other, Var) and other.dtype == y.dtype for other in equation.inputs)
     if is_float and decided and is_ufunc(equation.op):
@@ -121,7 +121,7 @@ def _transposed(x: str, axes: tuple[int, ...], names: Names) -> str:
 def _contraction(equation: Equation, args: list[str], names: Names) -> str:
     plan = matrix_product(equation.params["spec"])
     a, b = args[::-1] if plan.swap else args
-    first = equation.inputs[plan.swap]
+    first = equation.inputs[1 if plan.swap else 0]
     if not plan.already_matrices or first.shape[plan.a_axes[-1]] == 1:
         return call(names.bind("contract", _kernel(equation.op)), args, equation.params, names)
     a, b = _transposed(a, plan.a_axes, names), _transposed(b, plan.b_axes, names)

@@ -113,9 +113,8 @@ class Writer:
         if isinstance(inner, Opaque):
             note += "code that minigrad cannot see into"
         else:
-            note += (
-                f"a {'custom function' if stem.startswith('run') else equation.op.name}, each step compiled"
-            )
+            kind = "custom function" if stem.startswith("run") else equation.op.name
+            note += f"a {kind}, each step compiled"
         return self.assign(f"{self.names.bind(stem, routine, note)}({', '.join(args)})", equation)
 
 

@@ -19,9 +19,8 @@ class IndexWorking(Working):
     has_numbers = True
 
     def find_model(self) -> Model | None:
-        return model_of(
-            self.equation.op.name, self.results[0], self.operands, self.equation.params, self.names
-        )
+        equation = self.equation
+        return model_of(equation.op.name, self.results[0], self.operands, equation.params, self.names)
 
     def derive(self) -> bool:
         m = self.find_model()

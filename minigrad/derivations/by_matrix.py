@@ -46,12 +46,10 @@ class MatrixWorking(Working):
         for x, var in places:
             adjoint = sp.Trace(upstream.T * definition).diff(x).doit()
             own, others = self._matrix(var, x), self._matrix(y, result)
-            # The tangent is the transpose of the same linear map, so one more derivative gives it.
-            found = (
-                adjoint.xreplace({upstream: others})
-                if self.reverse
-                else sp.Trace(adjoint.T * own).diff(upstream)
-            )
+            if self.reverse:
+                found = adjoint.xreplace({upstream: others})
+            else:  # The tangent is the transpose of the same linear map, so one more derivative gives it.
+                found = sp.Trace(adjoint.T * own).diff(upstream)
             found = (found.subs(b[0], a * result) if b else found).doit()
             self._add(*((var, own) if self.reverse else (y, others)), self.real_names(found))
 

@@ -24,9 +24,8 @@ def definition(m: Model) -> Expr:
     if not isinstance(m.terms[0].body, sp.Expr):  # A comparison.
         return Iverson(m.terms[0].body)
     terms = [contracted(term, m.indices.sizes)[0] for term in m.terms]
-    whole = (
-        sp.Add(*[summed(body, over) for body, over, _ in terms]) if len(terms) > 1 else summed(*terms[0][:2])
-    )
+    sums = [summed(body, over) for body, over, _ in terms]
+    whole = sp.Add(*sums) if len(sums) > 1 else sums[0]
     return whole.xreplace({TOTAL: summed(*m.total[:2])}) if m.total else whole
 
 
@@ -34,9 +33,8 @@ def tangent_links(m: Model, x: Value, tangent: str) -> Iterator[Link]:
     """What the `tangent` of `x` adds to the result's: the sum over j of ∂y[i]/∂x[j] · ẋ[j]."""
     spot = _unnamed_indices(m, x)
     for term, _ in _slopes(m, x, spot):
-        (local, over, _), at = contracted(
-            term._replace(over=term.over + m.indices.ranges(spot)), m.indices.sizes, spot
-        )
+        term = term._replace(over=term.over + m.indices.ranges(spot))
+        (local, over, _), at = contracted(term, m.indices.sizes, spot)
         yield Link(over, entry(tangent, at), m.y.at(m.at), x.at(at), local)
 
 
@@ -47,9 +45,8 @@ def adjoint_links(m: Model, x: Value, upstream: str, at: list[Expr]) -> Iterator
     """
     spot = _unnamed_indices(m, x)
     for term, read in _slopes(m, x, spot):
-        (local, over, _), y_at = contracted(
-            term._replace(over=m.indices.ranges(m.at) + term.over), m.indices.sizes, m.at
-        )
+        term = term._replace(over=m.indices.ranges(m.at) + term.over)
+        (local, over, _), y_at = contracted(term, m.indices.sizes, m.at)
         busy = [i for i, _, _ in over] + list(local.atoms(sp.Symbol))
         if not at:
             # Each axis keeps the letter that it had in the definition, if the sums have let go of it.
@@ -87,18 +84,17 @@ def _slopes(m: Model, x: Value, spot: list[Expr]) -> Iterator[tuple[Term, Sequen
 
 @lru_cache(maxsize=1024)
 def _slope(body: Expr) -> Expr:
-    steps = {
-        e: sp.Dummy(real=True) for e in body.atoms(sp.floor, sp.ceiling, sp.sign)
-    }  # Flat, but for jumps.
+    # These are flat but for their jumps, so they are hidden from SymPy as constants.
+    steps = {e: sp.Dummy(real=True) for e in body.atoms(sp.floor, sp.ceiling, sp.sign)}
     slope = sp.diff(body.xreplace(steps), _X).xreplace({flat: e for e, flat in steps.items()})
     if isinstance(slope, sp.Piecewise) and len(slope.args) == 2:
         (first, condition), (second, _) = slope.args
         if first == 0 or second == 0:
             return first * Iverson(condition) + second * Iverson(~condition)
     # SymPy writes the slope of a**b as b·a**b/a, which has no value at 0.
-    return (
-        sp.powsimp(slope, combine="exp") if any(not p.exp.is_number for p in slope.atoms(sp.Pow)) else slope
-    )
+    if any(not power.exp.is_number for power in slope.atoms(sp.Pow)):
+        return sp.powsimp(slope, combine="exp")
+    return slope
 
 
 def _taken_apart(slope: Expr) -> Term:

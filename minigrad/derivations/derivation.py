@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.backends.metadata import quietly
 from minigrad.batches.batch import has_batch, without_marks
 from minigrad.core.tree import Tree, tree_leaves
-from minigrad.custom.attach import same_values
+from minigrad.custom.probing import same_values
 from minigrad.derivations.higher_order import next_order
 from minigrad.derivations.latex import Latex
 from minigrad.derivations.names import Names
@@ -66,9 +66,8 @@ def derive(f: Function, args: tuple[Tree, ...], argnums: Argnums, order: int, mo
         faults.append("The steps do not add up to the engine's result.")
     if any(np.isnan(on_host(x)).any() for x in tree_leaves(results[-1])):
         faults.append("The result holds NaN.")
-    return Derivation(
-        results[-1], Story(name_of(f), paths, names, passes, None if alone else directions, faults)
-    )
+    story = Story(name_of(f), paths, names, passes, None if alone else directions, faults)
+    return Derivation(results[-1], story)
 
 
 def _engine_results(f: Function, args: tuple[Tree, ...], argnums: Argnums, order: int, mode: str) -> Any:

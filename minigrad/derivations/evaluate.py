@@ -164,9 +164,8 @@ class Evaluator:
 
 @lru_cache(maxsize=512)
 def _in_numpy(e: Expr, count: int) -> Callable[..., Any]:
-    return sp.lambdify(
-        sp.symbols(f"x:{count}", real=True), e, ["scipy", "numpy"] if e.has(*_SPECIAL) else "numpy"
-    )
+    libraries = ["scipy", "numpy"] if e.has(*_SPECIAL) else "numpy"
+    return sp.lambdify(sp.symbols(f"x:{count}", real=True), e, libraries)
 
 
 @lru_cache(maxsize=512)

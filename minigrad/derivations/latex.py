@@ -62,10 +62,8 @@ class Latex(LatexPrinter):
         return "\n".join(f"| {' | '.join(row)} |" for row in [heads, [":--"] * len(heads), *rows])
 
     def folded(self, summary: str, blocks: Sequence[str], is_open: bool = False) -> str:
-        start = (
-            f'<details markdown="1"{" open" * is_open} style="margin: 0.7em 0">\n<summary>{summary}</summary>'
-        )
-        return "\n\n".join([start, *blocks, "</details>"])
+        start = f'<details markdown="1"{" open" * is_open} style="margin: 0.7em 0">'
+        return "\n\n".join([f"{start}\n<summary>{summary}</summary>", *blocks, "</details>"])
 
     def code(self, text: str) -> str:
         """Whatever the user wrote stays text: nothing in it can open a tag, a formula or a table's cell."""
@@ -112,9 +110,8 @@ class Latex(LatexPrinter):
     def loop(self, sign: str, over: Sequence[Range]) -> str:
         whole = ",".join(self._print(i) for i, a, b in over if is_whole_axis(a, b))
         others = [[self._print(x) for x in ends] for ends in over if not is_whole_axis(*ends[1:])]
-        return rf"\{sign}_{{{whole}}} " * bool(whole) + "".join(
-            rf"\{sign}_{{{i}={a}}}^{{{b}}} " for i, a, b in others
-        )
+        first = rf"\{sign}_{{{whole}}} " if whole else ""
+        return first + "".join(rf"\{sign}_{{{i}={a}}}^{{{b}}} " for i, a, b in others)
 
     def _print_Sum(self, e: sp.Sum) -> str:
         return self.loop("sum", e.limits[::-1]) + self.parenthesize(e.function, 45)

@@ -50,9 +50,8 @@ def _headline(s: Style, story: Story) -> str:
     referee = "finite differences" if len(nudged) == len(steps) else "SymPy"
     if 0 < len(nudged) < len(steps):
         referee += f" or, in {_listed(nudged)}, with finite differences"
-    agree = {1: "The one step agrees", 2: "Both steps agree"}.get(
-        len(steps), f"All {len(steps):,} steps agree"
-    )
+    few = {1: "The one step agrees", 2: "Both steps agree"}
+    agree = few.get(len(steps), f"All {len(steps):,} steps agree")
     return f"{title} {s.sign(True)} {agree} with {referee}."
 
 
@@ -64,9 +63,8 @@ def _listed(numbers: list[int]) -> str:
 
 
 def _only_moves_entries(step: Step) -> bool:
-    return isinstance(step._working.equation.op, Linear) and not (
-        step.forward.has(sp.Sum) or step.derivative.has(sp.Sum)
-    )
+    is_linear = isinstance(step._working.equation.op, Linear)
+    return is_linear and not step.forward.has(sp.Sum) and not step.derivative.has(sp.Sum)
 
 
 class _Chapter(Narrator):
@@ -92,9 +90,8 @@ class _Chapter(Narrator):
 
     def _equation(self, equation: Equation) -> str:
         step = self.done.steps.get(equation)
-        return equation_of(
-            self.s, step._working if step else worked_out(self.done.sweep, equation, self.names)
-        )
+        working = step._working if step else worked_out(self.done.sweep, equation, self.names)
+        return equation_of(self.s, working)
 
     def _code(self, line: Line, width: int) -> str:
         return self.s.code(line.text if len(line.text) <= width else line.text[: width - 1] + "…")
@@ -110,9 +107,8 @@ class _Chapter(Narrator):
             for n, equation in enumerate(run):
                 y = self.done.sweep.values[equation.outputs[-1]]
                 value = f"shape {y.shape}" if y.shape else s.figure(float(on_host(y)))
-                rows.append(
-                    [self._equation(equation), value, self._code(line, 60) if line.text and not n else ""]
-                )
+                code = self._code(line, 60) if line.text and not n else ""
+                rows.append([self._equation(equation), value, code])
         if len(equations) > _LONG:
             rows.append([f"… and {len(equations) - _LONG:,} more", "", ""])
         heads = ["Operation", "Value", "Code"][: 3 if any(row[2] for row in rows) else 2]
@@ -137,9 +133,11 @@ class _Chapter(Narrator):
         for only_moves, run in groupby(self.numbers, key=_only_moves_entries):
             steps = list(run)
             reshuffle.update(steps if only_moves and len(steps) >= 4 else ())
-        for (line, _), run in groupby(
-            self.numbers, lambda x: (x.line, x in reshuffle) if x in shown else (None, False)
-        ):
+
+        def key(step: Step) -> tuple[Line | None, bool]:
+            return (step.line, step in reshuffle) if step in shown else (None, False)
+
+        for (line, _), run in groupby(self.numbers, key):
             yield line, list(run)
 
     def _steps(self) -> Iterator[str]:

@@ -123,9 +123,8 @@ def record(
                 trace.words[id(x.variable)] = paths[n]
         y = f(*structure.build(leaves))
         marked = {x.variable: axis for n, x in tracers.items() if (axis := axes[n]) is not None}
-        recording = trace.recording(
-            as_array(y.value if isinstance(y, Batch) else y), list(arrays.values()), marked
-        )
+        output = as_array(y.value if isinstance(y, Batch) else y)
+        recording = trace.recording(output, list(arrays.values()), marked)
     for n, x in tracers.items():
         recording.words.setdefault(id(x.variable), word_for(paths[n]))
     return trimmed(recording, len(chosen)), [paths[n] for n in chosen]

@@ -20,10 +20,8 @@ from minigrad.program.program import Equation
 
 def worked_out(sweep: Sweep, equation: Equation, names: Names) -> Working:
     """The equation in the first notation that can express it."""
-    workings = (
-        kind(sweep, equation, names)
-        for kind in (IndexWorking, MatrixWorking, FormulaWorking, ChainWorking, Working)
-    )
+    kinds = (IndexWorking, MatrixWorking, FormulaWorking, ChainWorking, Working)
+    workings = (kind(sweep, equation, names) for kind in kinds)
     return next(working for working in workings if working.derive())
 
 

@@ -35,15 +35,12 @@ class Sweep:
 
     def flow(self, equation: Equation) -> tuple[list[Var], list[Var]]:
         """The variables that this equation takes derivatives from, and those that it hands them to."""
-        operands = [
-            x for x in dict.fromkeys(x for x in equation.inputs if isinstance(x, Var)) if x in self.traced
-        ]
+        operands = list(dict.fromkeys(x for x in equation.inputs if isinstance(x, Var) and x in self.traced))
         if self.reverse:
             return [y for y in equation.outputs if y in self.derivatives], operands
         is_custom = equation.op is custom_call
-        return operands, [
-            y for y in equation.outputs if y in self.traced or (is_custom and y.dtype.kind == "f")
-        ]
+        results = [y for y in equation.outputs if y in self.traced or (is_custom and y.dtype.kind == "f")]
+        return operands, results
 
     def unused(self, var: Var) -> np.ndarray:
         """Where `var` has entries that the output never selects. A NaN there does no harm."""
@@ -64,9 +61,8 @@ class Sweep:
         seeds = [given[var] for var in sources]
         if self.reverse:
             inputs = flat([self.values[x] for x in operands], "the operands")
-            found = Reverse(lambda xs: self.run(equation, dict(zip(operands, xs)), results), inputs).pull(
-                seeds
-            )
+            run = Reverse(lambda xs: self.run(equation, dict(zip(operands, xs)), results), inputs)
+            found = run.pull(seeds)
         else:
             with ForwardTrace() as trace:
                 moving = {x: trace.new(self.values[x], seed) for x, seed in zip(operands, seeds, strict=True)}
@@ -100,9 +96,8 @@ def carry(
         starts = [
             (nodes[y], seed) for y, seed in zip(program.outputs, seeds) if isinstance(y, Var) and y in nodes
         ]
-        found = dict(
-            zip(nodes, backward.backward(starts, list(nodes.values()), True, masks=True), strict=True)
-        )
+        adjoints = backward.backward(starts, list(nodes.values()), last_time=True, masks=True)
+        found = dict(zip(nodes, adjoints, strict=True))
     else:
         with ForwardTrace() as trace:
             values = program.values([trace.new(x, seed) for x, seed in zip(arrays, seeds, strict=True)])

@@ -175,9 +175,8 @@ class Text(StrPrinter):
 
     def _print_Piecewise(self, e: Any) -> str:
         *cases, (otherwise, _) = e.args
-        return "".join(f"{self._print(x)} if {self._print(c)} else " for x, c in cases) + self._print(
-            otherwise
-        )
+        branches = [f"{self._print(x)} if {self._print(condition)} else " for x, condition in cases]
+        return "".join(branches) + self._print(otherwise)
 
     def _print_Function(self, e: Any) -> str:
         name = {sp.Abs: "abs", sp.Mod: "mod"}.get(e.func, e.func.__name__)

@@ -48,9 +48,8 @@ def _as_the_pass_sees(
     recording, reverse = passes[0].sweep.recording, passes[0].sweep.reverse
     inputs = recording.program.inputs
     totals: dict[int, Numbers] = {}
-    for chosen, leaf in zip(
-        product(range(len(inputs)), repeat=len(passes)), tree_leaves(result), strict=True
-    ):
+    choices = product(range(len(inputs)), repeat=len(passes))  # An input for each order.
+    for chosen, leaf in zip(choices, tree_leaves(result), strict=True):
         labels, factors, fresh = [_BATCH] * weights.ndim, [], count(1)
         for n in chosen:
             own = _labels(inputs[n], recording.batch_axes.get(id(inputs[n])), fresh)
@@ -62,14 +61,12 @@ def _as_the_pass_sees(
             kept, factors = factors[-1][1], [*factors[:-1], (weights, kept)]
         block = on_host(leaf)
         value = np.einsum(block.astype(float), labels, *[x for pair in factors for x in pair], kept)
-        size = np.einsum(
-            abs(block).astype(float), labels, *[x for u, own in factors for x in (abs(u), own)], kept
-        )
+        sizes = [x for u, own in factors for x in (abs(u), own)]
+        size = np.einsum(abs(block).astype(float), labels, *sizes, kept)
         end = chosen[-1] if reverse else 0
         earlier = totals.get(end, Numbers(np.zeros(()), np.zeros(())))
-        totals[end] = Numbers(
-            np.asarray(earlier.value + value), earlier.slack + tolerance(block.dtype) * size
-        )
+        slack = earlier.slack + tolerance(block.dtype) * size
+        totals[end] = Numbers(np.asarray(earlier.value + value), slack)
     return list(totals.values())
 
 

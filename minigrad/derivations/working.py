@@ -75,7 +75,7 @@ class Working:
             for source, other in sources.items():
                 indices = Indices(self.names)
                 own, at = indices.of(value), indices.of(other)
-                y, x = (other.at(at), value.at(own))[:: 1 if self.reverse else -1]
+                y, x = (other.at(at), value.at(own)) if self.reverse else (value.at(own), other.at(at))
                 links.append(Link(indices.ranges(at), entry(self.carried[source], at), y, x, Partial(y, x)))
             self.formulas[target] = Formula.of(entry(self.carried[target], own), links)
         return True

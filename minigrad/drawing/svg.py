@@ -29,7 +29,8 @@ def svg(boxes: list[Box], caption: list[str]) -> str:
     parts = [_arrows(route, box.operands[operand]) for route, (operand, box) in zip(routes, edges)]
     parts += [_box(box, spots[box], texts[box]) for box in boxes]
     key = [("↓ values", VALUE), ("↑ gradients", GRADIENT)]
-    key += [("Σ sums that the backward pass adds", SUM)] * any(box.sums for box in boxes)
+    if any(box.sums for box in boxes):
+        key.append(("Σ sums that the backward pass adds", SUM))
     notes = [key, *[[(line, "currentColor")] for line in caption]]
     if any(box.kind == "backward" for box in boxes):
         notes.append([("Tinted boxes are the steps of the earlier backward pass.", "currentColor")])
@@ -49,10 +50,10 @@ def _lines(box: Box) -> list[Text]:
     gradient = [(box.gradient, GRADIENT)]
     if not box.gradient:
         lines = [title + numbers] if _width(title + numbers) < 150 else [title, numbers]
+    elif _width(numbers + gradient) < 200:
+        lines = [title, numbers + gradient]
     else:
-        lines = (
-            [title, numbers + gradient] if _width(numbers + gradient) < 200 else [title, numbers, gradient]
-        )
+        lines = [title, numbers, gradient]
     lines += [[(text, "currentColor")] for text in box.sums]
     return [kept for line in lines if (kept := [piece for piece in line if piece[0]])]
 

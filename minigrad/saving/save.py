@@ -1,4 +1,4 @@
-"""`mg.save`."""
+"""`mg.save`: records a function as `jit` does, and writes the recording to a file."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -53,6 +53,7 @@ def save(path: container.FilePath, f: Callable[..., Tree], *example_args: Tree) 
         "main": encoder.program(recording.program),
         **encoder.tables(),
     }
+    # Reading it back now means that no file is written which `load` would refuse.
     Loaded("The file to be written", document, b"".join(encoder.chunks), encoder.primitives, HOST)
     container.write(path, document, encoder.chunks)
 

@@ -108,9 +108,8 @@ def read_tree(node: Any) -> Tree:
     if tag == "named":
         name, fields, branches = content
         require(len(fields) == len(branches), "a named tuple has the wrong length")
-        return _named_tuple(of_type(name, str), each(lambda field: of_type(field, str), fields))(
-            each(read_tree, branches)
-        )
+        kind = _named_tuple(of_type(name, str), each(lambda field: of_type(field, str), fields))
+        return kind(each(read_tree, branches))
     if tag == "value":
         return read_value(content)
     return {"tuple": tuple, "list": list}[tag](each(read_tree, content))

@@ -1,6 +1,6 @@
 """Checks that the shapes and dtypes in a file are the ones that its equations give.
 
-Generated code relies on them, when it writes a result into the memory of an operand for one.
+Generated code relies on them: it may write a result into the memory of an operand, for example.
 """
 
 from collections.abc import Sequence
@@ -48,9 +48,8 @@ def _results(equation: Equation) -> Kinds:
     """Runs the operation on a batch of no examples, which costs nothing, whatever sizes the file claims."""
     op, inputs = equation.op, equation.inputs
     require(any(isinstance(x, Var) for x in inputs), "an operation has only constants to work on")
-    require(
-        isinstance(op, Elementwise) or all(hasattr(x, "dtype") for x in inputs), "an operand has no dtype"
-    )
+    if not isinstance(op, Elementwise):
+        require(all(hasattr(x, "dtype") for x in inputs), "an operand has no dtype")
     if op.name == "cofactors":  # Its work grows with the shapes even then.
         (a, directions) = inputs
         require(a.ndim > 1 and directions.ndim > 2 and a.shape[-1] == a.shape[-2], "a matrix is not square")
@@ -63,9 +62,8 @@ def _results(equation: Equation) -> Kinds:
         dtype = op(HOST.ones((1, 1), a.dtype), **equation.params)[0].dtype
         return [((*lead, rows, inner), dtype), ((*lead, inner, columns), dtype)]
     if op.name == "sinc_derivative":
-        require(
-            not isinstance(inputs[1], Var) and 0 <= inputs[1] <= _HIGHEST_ORDER, "an order is out of range"
-        )
+        order = inputs[1]
+        require(not isinstance(order, Var) and 0 <= order <= _HIGHEST_ORDER, "an order is out of range")
     if isinstance(op, Contraction):
         sizes: dict[str, int] = {}
         for letters, x in zip(terms(equation.params["spec"]), [*inputs, *equation.outputs], strict=True):
@@ -158,8 +156,7 @@ def _verify_call(rule: Rule, operands: Kinds, results: Kinds) -> None:
 
 def verify_function(function: RecordedFunction) -> None:
     operands, given = _signature(function.body)
-    require(
-        function.count <= len(operands) and function.results <= len(given), "a function has too few values"
-    )
+    enough = function.count <= len(operands) and function.results <= len(given)
+    require(enough, "a function has too few values")
     results, saved = given[: function.results], given[function.results :]
     _agree(_signature(function.rule), (saved + results * 2, [operands[n] for n in function.answered]))

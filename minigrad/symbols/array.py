@@ -79,9 +79,8 @@ class SymbolicArray(Expressions, NDArrayOperatorsMixin):
         return bool(self._number("`if` or `while`", "Write np.where(condition, a, b): it gives a Piecewise."))
 
     def __float__(self) -> float:
-        return float(
-            self._number("a float", "Use NumPy's functions, as in np.sin(x), not math's or SymPy's.")
-        )
+        advice = "Use NumPy's functions, as in np.sin(x), not math's or SymPy's."
+        return float(self._number("a float", advice))
 
     def __int__(self) -> int:
         return int(self._number("an integer", "Pass sizes and indices as Python integers."))

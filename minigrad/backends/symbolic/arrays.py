@@ -21,9 +21,8 @@ def each(function: Callable[..., Any], *arrays: Any) -> Entries:
 def _reduce(combine: Callable[..., Any], x: Entries, axis: Axes, keepdims: bool = True) -> Entries:
     result = np.empty([1 if n in axis else size for n, size in enumerate(x.shape)], object)
     for place in np.ndindex(result.shape):
-        result[place] = combine(
-            *x[(*[slice(None) if n in axis else i for n, i in enumerate(place)], ...)].flat
-        )
+        lane = [slice(None) if n in axis else i for n, i in enumerate(place)]
+        result[place] = combine(*x[(*lane, ...)].flat)
     return result if keepdims else result.squeeze(axis)
 
 

@@ -50,9 +50,8 @@ class Symbolic(Backend):
     def holding(self, entries: Any, dtype: DType) -> Any:
         """An array of these entries, which are SymPy's already."""
         if dtype.kind != "f" and all(x.is_Integer or x in (sp.true, sp.false) for x in entries.flat):
-            return np.array([bool(x) if dtype == BOOL else int(x) for x in entries.flat], dtype).reshape(
-                entries.shape
-            )[()]
+            numbers = [bool(x) if dtype == BOOL else int(x) for x in entries.flat]
+            return np.array(numbers, dtype).reshape(entries.shape)[()]
         return self._array_type(self, entries, FLOAT64 if dtype.kind == "f" else dtype)
 
     def asarray(self, x: Any, dtype: DType = None) -> Any:
@@ -125,12 +124,13 @@ class Symbolic(Backend):
         if name in COMPARISONS or name in LOGIC:
             dtype = BOOL
         else:
-            dtype = params.get("dtype") or _result_type(name, args[name == "where" :])
+            dtype = params.get("dtype") or _result_type(name, args[1:] if name == "where" else args)
         with quietly():
             return self._result(each(on_one, *map(entries_of, args)), dtype)
 
     def _combine(self, name: str, *args: Any, **params: Any) -> Any:
-        count, is_logic = 1 if name == "scatter_add" else len(args), name in ("any", "all")
+        count = 1 if name == "scatter_add" else len(args)
+        is_logic = name in ("any", "all")
         operands = [each(as_condition if is_logic else as_number, entries_of(x)) for x in args[:count]]
         with quietly():
             y = KERNELS[name](*operands, *[_numbers(name, x) for x in args[count:]], **params)

@@ -51,9 +51,8 @@ def _both(condition: sp.Basic, case: sp.Basic) -> sp.Basic:
 
 def _equal(a: Expr, b: Expr) -> sp.Basic:
     if isinstance(b, sp.Max | sp.Min) and a in b.args:  # The rules ask this to find the entry that won.
-        return sp.And(
-            *[a >= other if isinstance(b, sp.Max) else a <= other for other in b.args if other != a]
-        )
+        others = [other for other in b.args if other != a]
+        return sp.And(*[a >= other if isinstance(b, sp.Max) else a <= other for other in others])
     return sp.Eq(a, b)
 
 
@@ -62,9 +61,9 @@ def _where(condition: sp.Basic, a: Expr, b: Expr) -> sp.Basic:
     if condition in (sp.true, sp.false):
         return a if condition else b
     # One list of cases reads better than a list inside a list.
-    first = (
-        [(value, _both(condition, case)) for value, case in a.args] if a.is_Piecewise else [(a, condition)]
-    )
+    first = [(a, condition)]
+    if a.is_Piecewise:
+        first = [(value, _both(condition, case)) for value, case in a.args]
     return sp.Piecewise(*first, *(b.args if b.is_Piecewise else [(b, True)]))
 
 
