@@ -1,4 +1,4 @@
-"""Every error that minigrad raises. Each says what happened, where, and what to do instead.
+"""minigrad's errors. Each says what happened, where, and what to do instead.
 
 Only the classes that `minigrad` exports are public. Catch the others as `MinigradError`, or as the
 built-in that they derive from.

@@ -1,4 +1,4 @@
-"""Finds the line of the user's own code that led to the present call."""
+"""What messages say of the user's own code: the line that led to the present call, and a function's name."""
 
 import contextlib
 import functools

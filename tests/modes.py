@@ -41,3 +41,10 @@ def on_one_tape(f, x, order):
         for _ in range(order):
             found.append(recording.gradient(found[-1], x))
     return [float(y) for y in found[1:]]
+
+
+def derivative(f, *modes):
+    """A Jacobian of any `f` for each of `modes`, such as "forward", the innermost first."""
+    for mode in modes:
+        f = mg.jacobian(f, mode=mode)
+    return f

@@ -11,15 +11,10 @@ from numpy import linalg as la
 import minigrad as mg
 from minigrad.errors import ArgumentError, UndefinedDerivativeError
 from minigrad.program.record import RecordTrace
+from modes import derivative
 
 MODES = ("forward", "reverse")
 both_modes = pytest.mark.parametrize("mode", MODES)
-
-
-def derivative(f, *modes):
-    for mode in modes:
-        f = mg.jacobian(f, mode=mode)
-    return f
 
 
 def recorded(f):

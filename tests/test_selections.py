@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from modes import derivative
 
 MODES = ("forward", "reverse")
 STACKS = [modes for order in (1, 2) for modes in itertools.product(MODES, repeat=order)]
@@ -46,12 +47,6 @@ READERS = {
 }
 
 
-def derivative(f, modes):
-    for mode in modes:
-        f = mg.jacobian(f, mode=mode)
-    return f
-
-
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", READERS)
 def test_bad_entries_that_are_not_selected_change_nothing(name, device):
@@ -59,7 +54,7 @@ def test_bad_entries_that_are_not_selected_change_nothing(name, device):
     good, bad, keep, w = device.put((GOOD, bad, KEEP, W))
     f = lambda x: np.sum(READERS[name](np.sqrt(x), keep, w))
     for modes in STACKS:
-        device.assert_close(derivative(f, modes)(bad), derivative(f, modes)(good), rtol=1e-9, atol=1e-12)
+        device.assert_close(derivative(f, *modes)(bad), derivative(f, *modes)(good), rtol=1e-9, atol=1e-12)
     v = device.put(np.arange(6.0).reshape(2, 3))
     for transform in (
         mg.grad(f),
@@ -79,7 +74,7 @@ def test_rows_of_missing_data_leave_the_weights_alone(modes, device):
     masked = lambda w: np.sum(np.where(keep, np.tanh(data @ w) ** 2, 0))
     dropped = lambda w: np.sum(np.tanh(data[:1] @ w) ** 2)
     w = device.put(W / 10)
-    device.assert_close(derivative(masked, modes)(w), derivative(dropped, modes)(w), atol=1e-12)
+    device.assert_close(derivative(masked, *modes)(w), derivative(dropped, *modes)(w), atol=1e-12)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

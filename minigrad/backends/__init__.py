@@ -1,6 +1,7 @@
 """What an array is. The only part of minigrad that knows how NumPy, CuPy and SymPy differ.
 
 The backend follows the data: `backend_of` looks at the operands, so there is no global switch.
+`base.py` says what a backend offers, and `host.py`, `cuda.py` and `symbolic/` are the three.
 """
 
 import sys

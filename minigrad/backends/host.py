@@ -1,4 +1,4 @@
-"""The NumPy backend."""
+"""The NumPy backend. Where NumPy's usual way is slow, it takes a quicker one."""
 
 import math
 import operator

@@ -1,4 +1,7 @@
-"""Shapes, dtypes and function names. Every backend describes its arrays in NumPy's terms."""
+"""Shapes, dtypes and function names, which every backend describes in NumPy's terms.
+
+`quietly`, which holds back NumPy's floating-point warnings, is here too.
+"""
 
 import sys
 from contextvars import Context

@@ -15,7 +15,8 @@ from minigrad.batches.one_example import NeedsWholeBatchError, OneExample
 from minigrad.batches.routes import Place
 from minigrad.batches.rules import check_custom_rules
 from minigrad.core.tree import Tree, flatten
-from minigrad.custom.attach import custom_call, same_values, uneven
+from minigrad.custom.attach import custom_call
+from minigrad.custom.probing import same_values, uneven
 from minigrad.ops.index import gather
 from minigrad.ops.shape import move_axes, squeeze, with_rank
 from minigrad.transforms.arguments import Argnums, Chosen

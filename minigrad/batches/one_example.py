@@ -13,7 +13,8 @@ from typing import NamedTuple
 from minigrad.backends import HOST, Array
 from minigrad.batches.follow import Flow
 from minigrad.batches.routes import Place, Route, route_to
-from minigrad.custom.attach import custom_call, same_values
+from minigrad.custom.attach import custom_call
+from minigrad.custom.probing import same_values
 from minigrad.errors import MinigradError
 from minigrad.ops.index import gather
 from minigrad.ops.shape import expand_dims, move_axes, reshape

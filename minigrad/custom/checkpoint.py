@@ -19,7 +19,8 @@ from minigrad.core.tracer import (
     snapshot,
 )
 from minigrad.core.tree import Tree, flatten, tree_map
-from minigrad.custom.attach import Arrays, Derivatives, Rule, agreement, attach, constant
+from minigrad.custom.attach import Arrays, Derivatives, Rule, attach
+from minigrad.custom.probing import agreement, constant
 from minigrad.errors import ArgumentError
 from minigrad.numpy_api.convert import is_weak
 from minigrad.numpy_api.traced import TracedArray

@@ -14,15 +14,7 @@ from minigrad.backends import Array
 from minigrad.blocks import Block
 from minigrad.core.tracer import Trace, Tracer, is_differentiated, is_recorded, layers, snapshot
 from minigrad.core.tree import Tree, flatten
-from minigrad.custom.attach import (
-    Arrays,
-    Derivatives,
-    Rule,
-    attach,
-    closed_for_now,
-    constant,
-    same_values,
-)
+from minigrad.custom.attach import Arrays, Derivatives, Rule, attach, closed_for_now
 from minigrad.custom.calls import (
     OPAQUE_CODE,
     Call,
@@ -35,6 +27,7 @@ from minigrad.custom.calls import (
 from minigrad.custom.closures import reachable
 from minigrad.custom.hidden import hides_a_term
 from minigrad.custom.opaque import run_opaquely
+from minigrad.custom.probing import constant, same_values
 from minigrad.custom.transposing import transpose_of
 from minigrad.errors import ArgumentError, CapturedValueError, LostDerivativeError, UnsupportedError
 from minigrad.ops.shape import zeros_like

@@ -1,6 +1,8 @@
-"""NumPy as people write it, composed from the primitives in `ops/`.
+"""NumPy as people write it, composed from the primitives in `ops/`. Start with `traced.py`.
 
-Importing a module registers its functions.
+`traced.py` and `operators.py` are the array that the user's function sees. It looks NumPy's functions up in
+`registry.py`, `convert.py` tidies their arguments, and `views.py` guards `+=`.
+Each other file is one family of functions, and importing it registers them.
 """
 
 from minigrad.numpy_api import (

@@ -1,4 +1,4 @@
-"""NumPy's functions that reshape, reorder axes, and join arrays."""
+"""NumPy's functions that tell or change a shape, reorder axes, broadcast, and join arrays."""
 
 from math import prod
 from typing import Any

@@ -1,4 +1,4 @@
-"""NumPy's elementwise functions."""
+"""NumPy's ufuncs that are one primitive each, and `where`, `clip` and `astype`."""
 
 from collections.abc import Callable
 from typing import Any

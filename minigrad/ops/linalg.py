@@ -1,7 +1,6 @@
 """Solving, inverting, Cholesky factors and lengths.
 
-Operands are stacks of matrices, with equal leading axes.
-In the rules, `g` is the upstream, `d` marks a tangent, and `T` transposes.
+Matrices come in stacks, with equal leading axes. In the rules, `T` transposes each of them.
 """
 
 from minigrad.backends import Array, Backend

@@ -1,4 +1,4 @@
-"""Names for the functions that transforms return and for their arguments, so that messages can use them."""
+"""How a wrapped function looks from outside: its name, its arguments' names, and how it is pickled."""
 
 import importlib
 import inspect
