@@ -1,7 +1,7 @@
 """Takes a call apart: into its arrays, and a key that says which calls can share one recording."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 from minigrad.backends import HOST, Array
@@ -35,7 +35,12 @@ def _exactly(value: Any) -> Any:
     """A key under which 1, 1.0 and True differ, as 0.0 and -0.0 do, and NaN equals itself."""
     if isinstance(value, tuple):
         return type(value), *map(_exactly, value)
-    return type(value), repr(value) if isinstance(value, float) else value
+    if isinstance(value, frozenset):
+        return type(value), frozenset(map(_exactly, value))
+    if is_dataclass(value) and not isinstance(value, type):  # Its own `==` takes 1 for 1.0.
+        parts = [getattr(value, field.name, None) for field in fields(value) if field.compare]
+        return value, *[_exactly(part) for part in parts if isinstance(part, int | float)]
+    return type(value), repr(value) if isinstance(value, float | HOST.floating) else value
 
 
 class Signature:

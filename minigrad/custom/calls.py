@@ -191,7 +191,9 @@ def seeing_through(name: str, *given: Array) -> Iterator[None]:
 
 def refuse_captured(name: str, function: Callable[..., Any], certain: bool) -> None:
     """Raise if `function` read a differentiated value that is not its argument, naming it if we can."""
-    names = [f"`{path}`" for path, value in reachable(function) if is_differentiated(settle(value))]
+    paths = [path for path, value in reachable(function) if is_differentiated(settle(value))]
+    # The replay of a recorded function holds its values without their names.
+    names = ["a value" if path.startswith(".") else f"`{path}`" for path in paths]
     if names or certain:
         raise CapturedValueError(
             f"`{name}` reads {' and '.join(names) or 'a value'}, "

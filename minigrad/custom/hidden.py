@@ -11,9 +11,10 @@ from typing import Any
 from minigrad.backends import Array
 from minigrad.backends.cuda_checks import checking_at_once
 from minigrad.backends.metadata import finfo, quietly
-from minigrad.core.tracer import innermost, is_differentiated, settle, snapshot
-from minigrad.custom.attach import Arrays, constant, uneven
+from minigrad.core.tracer import innermost, is_differentiated, is_staged, settle, snapshot
+from minigrad.custom.attach import Arrays
 from minigrad.custom.closures import reachable
+from minigrad.custom.probing import constant, uneven
 from minigrad.errors import MinigradError
 from minigrad.numpy_api.convert import as_array
 from minigrad.ops.shape import zeros_like
@@ -39,6 +40,28 @@ def hides_a_term(run: Callable[..., Any], operands: Arrays, rule: Callable[..., 
     if not _floats(rule):
         return False
     point = [constant(x) for x in operands]
+    if _hides_at(point, run, operands, traced):
+        return True
+    # A recording must hold for all values. Its sample may lie where the body is flat, and a branch has none.
+    # Other values could make a solver loop for ever, so they are tried only on a body that looks constant.
+    if not (traced and is_staged(*operands) and _looks_constant(run, point)):
+        return False
+    typical = [0.75 + uneven(x) / 8 if x.dtype.kind == "f" else zeros_like(x) for x in operands]
+    return _hides_at(typical, run, operands, traced)
+
+
+def _looks_constant(run: Callable[..., Any], point: Arrays) -> bool:
+    tangents = [zeros_like(x) if x.dtype.kind == "f" else None for x in point]
+    try:
+        _, found = forward(
+            lambda xs: run(xs, snapshot).outputs.arrays, flat(point, "the arguments"), tangents
+        )
+    except MinigradError:
+        return False
+    return any(d is None for d in found)
+
+
+def _hides_at(point: Arrays, run: Callable[..., Any], operands: Arrays, traced: bool) -> bool:
     direction = [_direction(x) if is_differentiated(given) else None for x, given in zip(point, operands)]
 
     def values(arrays: Arrays) -> dict[str, dict[Any, Array]]:

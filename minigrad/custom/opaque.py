@@ -1,12 +1,16 @@
 """The operation that runs code we cannot see into. It has no derivative of its own."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import NamedTuple
 
 from minigrad.backends import Array
 from minigrad.backends.metadata import quietly
 from minigrad.core.primitive import Primitive
-from minigrad.custom.attach import constant
+from minigrad.core.tracer import library
+from minigrad.custom.probing import constant
+from minigrad.errors import ArgumentError, MinigradError
+from minigrad.ops.elementwise import cast
 from minigrad.ops.shape import filled, stack, with_rank
 
 
@@ -28,17 +32,42 @@ def _batch(args: list[Array], batched: list[bool], function: OpaqueFunction) -> 
         return opaque(*args, function=function)
     # Also for rows, when an argument is shared: only the function knows whether that one has leading axes.
     size = args[batched.index(True)].shape[0]
-    if not size:  # No example to run, yet the results need shapes.
-        with quietly():
-            ones = [
-                filled(x.dtype.kind == "f", x.shape[1:], x.dtype, x) if has else x
-                for x, has in zip(args, batched)
-            ]
-            return [with_rank(y, y.ndim + 1)[:0] for y in opaque(*ones, function=function)]
+    if not size:
+        return [with_rank(y, y.ndim + 1)[:0] for y in _on_made_up_values(args, batched, function)]
     rows = [
         opaque(*[x[n] if has else x for x, has in zip(args, batched)], function=function) for n in range(size)
     ]
     return [stack(column) for column in zip(*rows)]
+
+
+def _on_made_up_values(args: list[Array], batched: list[bool], function: OpaqueFunction) -> Sequence[Array]:
+    """A branch is recorded on no example, yet the results need shapes. Not all code accepts all values."""
+    for make in (_ones, _generic):
+        try:
+            with quietly():
+                return opaque(*[make(x) if has else x for x, has in zip(args, batched)], function=function)
+        except MinigradError:
+            raise
+        except Exception as error:
+            failure = error
+    raise ArgumentError(
+        f"In a recorded branch or loop, `{function.name}` is run on made-up values to find the shapes of its "
+        f"results, and it raised {failure!r}. Let it return NaN for values that it cannot take."
+    ) from failure
+
+
+def _ones(x: Array) -> Array:
+    return filled(x.dtype.kind == "f", x.shape[1:], x.dtype, x)
+
+
+def _generic(x: Array) -> Array:
+    """Floats that rise between 0 and 1, a positive definite matrix, or integers that are not zero."""
+    xp, shape = library(x), x.shape[1:]
+    if x.dtype.kind != "f":
+        return filled(1, shape, x.dtype, x)
+    if len(shape) > 1 and shape[-1] == shape[-2]:
+        return _ones(x) * xp.eye(shape[-1], dtype=x.dtype) / 2
+    return cast(xp.arange(1.0, prod(shape) + 1).reshape(shape) / (prod(shape) + 1), x.dtype)
 
 
 opaque = Primitive(

@@ -87,7 +87,11 @@ class DeclaredRule(Rule):
             raise
         self._refuse_watched(reads)
         if any(isinstance(y, Tracer) for y in outputs.arrays):
-            refuse_captured(self.name, function, certain=True)
+            refuse_captured(self.name, function, certain=any(map(is_differentiated, outputs.arrays)))
+            raise CapturedValueError(
+                f"`{self.name}` reads a value or a Variable that vmap, jit or save is tracing, but a "
+                "primitive works on plain arrays. Pass it as an argument, or as a keyword if it is constant."
+            )
         if self.primitive._independent == "entries":
             shape = broadcast_shapes(*[x.shape for x in arrays])
             if any(y.shape != shape for y in outputs.arrays):

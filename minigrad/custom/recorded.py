@@ -17,13 +17,18 @@ from minigrad.core.tracer import Tracer, is_recorded, is_staged, layers, settle,
 from minigrad.core.tree import flatten
 from minigrad.custom.attach import Arrays, Rule
 from minigrad.custom.calls import Call, refuse_keywords
+from minigrad.custom.probing import same_values
 from minigrad.custom.rule import CustomRule
-from minigrad.errors import UnsupportedError
+from minigrad.errors import ArgumentError, UnsupportedError
 from minigrad.program.program import Program, Var
-from minigrad.staging.trace import StagingTrace
+from minigrad.staging.trace import StagingTrace, sample
 
 _DEEPEST = 16
 """How many different custom functions may follow one another, each called by the rule of the one before."""
+
+
+class UnrepeatableError(ArgumentError):
+    """The results would come from one run of a body, and their derivatives from another."""
 
 
 class RecordedFunction(Rule):
@@ -103,7 +108,8 @@ class RecordingRule(CustomRule):
         try:
             self.function, captured = self._recorded(operands, ys)
         except Exception as error:
-            if _under_way.get():  # The outermost call answers for the whole chain.
+            # The outermost call answers for the whole chain.
+            if _under_way.get() or isinstance(error, UnrepeatableError):
                 raise
             self.failure = error.with_traceback(None)
             return []
@@ -135,6 +141,14 @@ class RecordingRule(CustomRule):
             with trace.opened():
                 twin.run = twin.run_body(args, snapshot)
                 results, split = list(map(trace.atom, twin.run.outputs.arrays)), len(trace.equations)
+                # Under vmap `ys` may be rounded differently, so it takes a third run to be sure.
+                again = twin.run.outputs.arrays
+                if _differ(again, ys) and _differ(again, twin.run_body(args, snapshot).outputs.arrays):
+                    raise UnrepeatableError(
+                        f"The body of `{self.name}` gave another result when it was run again, as jit and "
+                        "save must do to record its rule. If it draws random numbers or changes something, "
+                        "do that outside and pass the outcome in."
+                    )
                 found = twin.call_rule(upstreams, outputs, args)
                 function.answered = [n for n, d in enumerate(found) if d is not None]
                 answers, equations = [trace.atom(found[n]) for n in function.answered], trace.equations
@@ -149,6 +163,11 @@ class RecordingRule(CustomRule):
         function.body = Program(inputs, equations[:split], results + saved).pruned()
         function.rule = Program(saved + given, rule.equations, answers)
         return function, [entry.value for entry in trace.captured.values()]
+
+
+def _differ(first: Arrays, second: Arrays) -> bool:
+    pairs = zip(map(sample, first), map(sample, second))
+    return any(a is not None and b is not None and not same_values(a, b) for a, b in pairs)
 
 
 def _free_variables(program: Program) -> list[Var]:

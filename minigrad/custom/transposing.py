@@ -5,21 +5,25 @@ that would be a wrong answer given in silence, so we watch the rule for linearit
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from minigrad.backends import Array
 from minigrad.core.primitive import Contraction, Elementwise, Linear, Primitive, Reduction
-from minigrad.core.tracer import (
-    innermost,
-    settle,
-)
-from minigrad.custom.attach import Arrays, Derivatives, constant, uneven
+from minigrad.core.sparse import Selected
+from minigrad.core.tracer import innermost, is_inspected, is_staged, settle
+from minigrad.custom.attach import Arrays, Derivatives
+from minigrad.custom.probing import constant, uneven
 from minigrad.errors import (
     NotLinearError,
 )
+from minigrad.ops.checks import checked
+from minigrad.ops.elementwise import logical_and
 from minigrad.ops.shape import zeros_like
 from minigrad.transforms.reverse import ReverseTrace
-from minigrad.transforms.selection import dense
+from minigrad.transforms.selection import Derivative, dense
+
+_FOR_NOTHING = "it gives something for nothing"
 
 
 class _LinearTrace(ReverseTrace):
@@ -29,6 +33,8 @@ class _LinearTrace(ReverseTrace):
         super().__init__()
         self.name = name
         self.unsure = False
+        self.may_add = False
+        """Whether it has met another value in a way that could add that value to the result."""
 
     def refuse(self, reason: str) -> NotLinearError:
         return NotLinearError(
@@ -50,7 +56,13 @@ class _LinearTrace(ReverseTrace):
             self.unsure |= not isinstance(op, Linear | Contraction)
         if not linear:
             raise self.refuse(f"it applies `{op.name}` to it")
+        if not isinstance(op, Contraction) and op.name not in ("multiply", "divide"):
+            self.may_add |= any(_may_be_something(x) for n, x in enumerate(args) if n not in own)
         return super().process(op, args, params)
+
+
+def _may_be_something(x: Array) -> bool:
+    return x.dtype.kind == "f" if hasattr(x, "dtype") else x != 0
 
 
 def transpose_of(
@@ -62,7 +74,7 @@ def transpose_of(
         nodes = [x.node if trace.owns(x) else None for x in inputs]
         outputs = [settle(y) for y in linear(inputs)]
     if any(y is not None and (abs(innermost(y)) > 0).any() for y in outputs):
-        raise trace.refuse("it gives something for nothing")
+        raise trace.refuse(_FOR_NOTHING)
     seeds = [(y.node, d) for y, d in zip(outputs, given) if d is not None and trace.owns(y)]
     wanted = [node for node in nodes if node is not None]
 
@@ -72,7 +84,17 @@ def transpose_of(
 
     if trace.unsure:
         _probe(trace, linear, like, outputs, apply)
+    # A recording has only a sample to look at, or none, so the program itself has to look.
+    unknown = [y for y in outputs if y is not None and is_staged(y) and not is_inspected(y)]
+    if unknown and trace.may_add:
+        nothing = reduce(logical_and, [~(abs(constant(y)) > 0).any() for y in unknown])
+        one = checked(True, nothing, message=trace.refuse(_FOR_NOTHING).args[0])
+        seeds = [(node, _times(d, one)) for node, d in seeds]
     return apply(seeds)
+
+
+def _times(d: Derivative, factor: Array) -> Derivative:
+    return Selected(d.value * factor, d.mask, d.clean) if type(d) is Selected else d * factor
 
 
 def _probe(

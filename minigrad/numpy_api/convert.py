@@ -9,7 +9,8 @@ from minigrad.backends.metadata import FLOAT32, FLOAT64, DType, Shape, as_dtype,
 from minigrad.core.scope import capturing
 from minigrad.core.tracer import Tracer, concrete, is_differentiated, library, settle, snapshot
 from minigrad.errors import ArgumentError, IndexingError, LostDerivativeError, UnsupportedError
-from minigrad.ops.elementwise import add, cast
+from minigrad.ops.checks import checked
+from minigrad.ops.elementwise import add, cast, equal
 from minigrad.ops.shape import Axes, filled, stack
 
 _NDARRAY = HOST.ndarray
@@ -61,15 +62,24 @@ def operands(*values: Any) -> list[Array]:
     if any_weak:
         # The array under a weak tracer is float64, and the backend would take that at its word.
         dtype = common_dtype(found, [as_array(x) for x in found])
-        return [cast(x, dtype) if isinstance(x, Tracer) and x.weak else x for x in found]
+        return [_fitted(x, dtype) if isinstance(x, Tracer) and x.weak else x for x in found]
     return found
+
+
+def _fitted(number: Array, dtype: DType) -> Array:
+    """A traced Python number as `dtype`. Cast to a short integer, 300 would become 44 in silence."""
+    y = cast(number, dtype)
+    if dtype.kind in "iu" and dtype != number.dtype:
+        advice = f"A Python integer does not fit the {dtype} array that it meets. Widen that: a.astype(int)."
+        return checked(y, equal(y, number), message=advice)
+    return y
 
 
 def promote(*values: Any) -> list[Array]:
     """The values as arrays of one dtype. Host scalars join the device of the others."""
     arrays = [as_array(value) for value in values]
     dtype = common_dtype(values, arrays)
-    arrays = [cast(x, dtype) for x in arrays]
+    arrays = [_fitted(x, dtype) if isinstance(x, Tracer) and x.weak else cast(x, dtype) for x in arrays]
     if library(*arrays).on_host:
         return arrays
     home = next(x for x in arrays if not library(x).on_host)

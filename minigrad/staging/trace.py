@@ -7,6 +7,7 @@ a batch of no examples: every operation then gives the right shape, and none has
 """
 
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -25,6 +26,8 @@ from minigrad.source import NOWHERE, Line, user_frame
 from minigrad.transforms.boundary import Flat, flat, standing_for
 from minigrad.transforms.variable import Variable
 from minigrad.transforms.vmap import MappedTracer, MapTrace
+
+_STATIC = " For a size or a switch that rarely changes, give jit static_argnums."
 
 
 def sample(x: Array) -> Array | None:
@@ -59,6 +62,11 @@ class StagingTrace(RecordTrace, Scope):
         # The placeholders point back at us, and a cycle would keep the captured values alive.
         self.captured = {key: entry._replace(placeholder=None) for key, entry in self.captured.items()}
         super().__exit__(*error)
+        # `np.zeros(n)` swallows our error, and raises one that does not say what to do.
+        if type(error[1]) is TypeError and "integer, got 'Traced(" in str(error[1]):
+            *_, (frame, number) = traceback.walk_tb(error[2])
+            line = Line(frame.f_code.co_filename, number)
+            raise self._refusal("a size", line).with_traceback(error[2]) from None
 
     def line(self) -> Line:
         line, frame = super().line(), user_frame()
@@ -105,17 +113,20 @@ class StagingTrace(RecordTrace, Scope):
         return y
 
     def reveal(self, tracer: Tracer, use: str) -> NoReturn:
-        raise LostDerivativeError(
+        raise self._refusal(use)
+
+    def _refusal(self, use: str, line: Line | None = None) -> LostDerivativeError:
+        return LostDerivativeError(
             f"{self.situation}, so Python cannot use this one for {use}. Use mg.cond, mg.while_loop or "
-            "np.where, and index a plain array with mg.at(a)[i].get()."
-            + " For a size or a switch that rarely changes, give jit static_argnums."
-            * self.compiles
+            f"np.where, and index a plain array with mg.at(a)[i].get().{_STATIC * self.compiles}",
+            line,
         )
 
     def surrender(self, tracer: Tracer, use: str, advice: str) -> NoReturn:
         raise LostDerivativeError(
             f"{self.situation}, so this one cannot become a plain value (by {use}), even after "
-            f"mg.stop_gradient. Return it, and convert it outside. Or, in place of\n{advice}"
+            f"mg.stop_gradient.{_STATIC * (self.compiles and tracer.weak)} Return it, and convert it "
+            f"outside. Or, in place of\n{advice}"
         )
 
     def release(self, tracer: Tracer) -> NoReturn:
@@ -129,7 +140,10 @@ class CompilingTrace(StagingTrace):
 
     compiles = True
     situation = "Under jit or save a function is recorded once for all values"
-    way_out = "Return it from the function that jit or save records."
+    way_out = (
+        "Return it from the function that jit or save records. If a primitive closes over it, or a custom "
+        "function whose rule needs plain arrays, pass it to that as an argument."
+    )
 
     def __init__(self) -> None:
         super().__init__(sampled=True)

@@ -54,6 +54,11 @@ class Variable(TracedArray):
         self._store(self._stored)
 
     def _store(self, x: Array) -> None:
+        if isinstance(x, Tracer) and compiling():
+            raise LostDerivativeError(
+                "Under jit or save, a Variable cannot be made from a traced value. Make it outside and "
+                "assign to it between calls; or, to differentiate by x, write x = tape.watch(x)."
+            )
         if isinstance(x, Tracer):
             raise LostDerivativeError(
                 f"A traced value cannot be assigned to {self._label}: "
