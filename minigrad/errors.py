@@ -88,3 +88,14 @@ class TooLargeError(MinigradError, MemoryError):
 
 class NaNError(MinigradError, FloatingPointError, ValueError):
     """`debug_nans` saw a NaN being made."""
+
+
+def hidden_in(error: BaseException) -> MinigradError | None:
+    """Our error, if compiled code has reported it in words of its own and kept ours only as the cause.
+
+    NumPy does so for `plain[0] = traced`, and SciPy's root finders when a callback returns a traced value.
+    """
+    cause: BaseException | None = error
+    while isinstance(cause, SystemError) or (cause is error and "an array element" in str(error)):
+        cause = cause.__cause__
+    return cause if cause is not error and isinstance(cause, MinigradError) else None

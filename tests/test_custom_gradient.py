@@ -515,3 +515,17 @@ def test_a_missing_gradient_names_its_variable():
         recording.gradient(y, w)
     with pytest.raises(mg.CapturedValueError, match=r"Variable 'w'.*variables="):
         mg.grad(mg.custom_gradient(lambda x: (x * w[0], lambda g: g)))(1.0)
+
+
+@pytest.mark.parametrize("solver", ["brentq", "bisect", "ridder"])
+def test_a_compiled_root_finder_in_the_body(solver):
+    """These go on calling Python with our error pending, which surfaces as a SystemError."""
+    solve = getattr(pytest.importorskip("scipy.optimize"), solver)
+
+    @mg.custom_gradient
+    def root(a):
+        y = solve(lambda y: y**3 + y - a, -10, 10)
+        return y, lambda upstream, output: upstream / (3 * output**2 + 1)
+
+    assert mg.hessian(root)(2.0) == mg.grad(mg.grad(root))(2.0) == pytest.approx(-6 / 4**3)
+    assert mg.explain(root, 2.0).ok

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from minigrad.backends import HOST, HOST_TYPES, Array, Backend, backend_of
 from minigrad.core.scope import capturing, swapped
-from minigrad.errors import LostDerivativeError, MinigradError
+from minigrad.errors import LostDerivativeError, hidden_in
 
 if TYPE_CHECKING:
     from minigrad.core.primitive import Primitive
@@ -43,9 +43,8 @@ class Trace:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
         self.closed = True
-        # NumPy reports `plain[0] = traced` in its own words, and tucks our explanation away as the cause.
-        if error and isinstance(error.__cause__, MinigradError) and "an array element" in str(error):
-            raise error.__cause__.with_traceback(traceback) from None
+        if error and (ours := hidden_in(error)):
+            raise ours.with_traceback(traceback) from None
 
     def owns(self, value: Array) -> bool:
         return isinstance(value, Tracer) and value.owner is self
@@ -113,13 +112,14 @@ def settle(value: Array) -> Array:
 
 def layers(*values: Array) -> list[Trace]:
     """The open traces on these values. For a single value they are in order, from the outside in."""
-    found: dict[Trace, None] = {}
+    found: dict[Trace, None] = {}  # A set that keeps its order.
     for value in values:
         while isinstance(value, Tracer):
             if value.owner.closed:
                 value = value.owner.release(value)
             else:
-                found[value.owner], value = None, value.value
+                found[value.owner] = None
+                value = value.value
     return list(found)
 
 
@@ -147,6 +147,7 @@ def peek(value: Array) -> Array | None:
 
 
 def surely_all(mask: Array) -> bool:
+    """False also where we may not look. So this, like `surely_none`, can only ever allow a shortcut."""
     seen = peek(mask)
     return seen is not None and bool(seen.all())
 
@@ -162,6 +163,7 @@ def is_recorded(*values: Array) -> bool:
 
 
 def is_staged(*values: Array) -> bool:
+    """Whether that program must hold for all values, as under `jit` or in a recorded branch."""
     return any(trace.stages for trace in layers(*values))
 
 

@@ -29,7 +29,14 @@ from minigrad.custom.hidden import hides_a_term
 from minigrad.custom.opaque import run_opaquely
 from minigrad.custom.probing import constant, same_values
 from minigrad.custom.transposing import transpose_of
-from minigrad.errors import ArgumentError, CapturedValueError, LostDerivativeError, UnsupportedError
+from minigrad.errors import (
+    ArgumentError,
+    CapturedValueError,
+    LostDerivativeError,
+    MinigradError,
+    UnsupportedError,
+    hidden_in,
+)
 from minigrad.ops.shape import zeros_like
 from minigrad.transforms.boundary import Flat, flat
 from minigrad.transforms.selection import dense
@@ -67,9 +74,8 @@ class CustomRule(Rule):
         held = [x for _, x in reachable(first.rule) if isinstance(x, Tracer)] if running_maps else []
         mapped = [constant(x) for x in held if not x.owner.closed and set(layers(x)) - set(self.traces)]
         operands += self._closed_over(operands, ys)
-        return self.call.results(
-            first.outputs.structure, attach(self, ys, operands + list(filter(is_mapped, mapped)))
-        )
+        operands += filter(is_mapped, mapped)
+        return self.call.results(first.outputs.structure, attach(self, ys, operands))
 
     def _closed_over(self, operands: Arrays, ys: Arrays) -> list[Array]:
         """Further operands, without gradients, that a recording needs in order to replay this call."""
@@ -80,7 +86,12 @@ class CustomRule(Rule):
         args, keywords = self.call.arguments([shown(x) for x in operands[:count]])
         reads = Reads(shown, dict(zip(self.variables, operands[count:])))
         with reads.opened():
-            result = self.body(*args, **keywords)
+            try:
+                result = self.body(*args, **keywords)
+            except (SystemError, ValueError) as error:
+                if ours := hidden_in(error):
+                    raise ours from None
+                raise
             if not isinstance(result, tuple) or len(result) != 2 or not callable(result[1]):
                 raise UnsupportedError(
                     f"`{self.name}` is a custom_gradient, so it must return a pair: (result, rule)."
@@ -121,7 +132,10 @@ class CustomRule(Rule):
     def _trace_body(self, operands: Arrays, ys: Arrays) -> None:
         try:
             second = self.run_body(operands, snapshot)
-        except OPAQUE_CODE:
+        except Exception as error:
+            # It has just run untraced. Compiled code may swallow our error, and raise one of its own.
+            if isinstance(error, MinigradError) and not isinstance(error, OPAQUE_CODE):
+                raise
             second = None
         if second is not None:
             again = second.outputs.arrays
@@ -176,11 +190,8 @@ class CustomRule(Rule):
             Reads(snapshot, dict(zip(self.variables, args[count:]))).opened(),
             seeing_through(self.name, *upstreams, *args),
         ):
-            answer = (
-                rule(*upstream, **keywords)
-                if isinstance(upstream, tuple | list)
-                else rule(upstream, **keywords)
-            )
+            given = upstream if isinstance(upstream, tuple | list) else [upstream]
+            answer = rule(*given, **keywords)
             answer, by_variable = self._split(answer) if "variables" in keywords else (answer, {})
             pairs = zip(self.variables, args[count:])
             found = self.call.gradients(answer, args[:count]) + [
@@ -201,8 +212,8 @@ class CustomRule(Rule):
         elif self.variables:
             raise CapturedValueError(
                 f"`{self.name}` reads {' and '.join(v._label for v in self.variables)}, "
-                "so its rule must accept "
-                "`variables=` and return (argument_grads, {variable: gradient}). Or pass them as arguments."
+                "so its rule must accept `variables=` and return (argument_grads, {variable: gradient}). "
+                "Or pass them as arguments."
             )
         return keywords
 
