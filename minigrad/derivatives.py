@@ -54,15 +54,14 @@ def _require_scalar(f: Function, outputs: Flat, batched: BatchedRun | None = Non
             f"  a Jacobian for each example     mg.jacobian({name})"
         )
     if batch_axis is None and y.shape:
-        harm = (
-            f"add up {y.size} different gradients" if y.size > 1 else "sum over axes that you did not mention"
-        )
+        harm = "sum over axes that you did not mention"
+        if y.size > 1:
+            harm = f"add up {y.size} different gradients"
         each, reason = f"mark the data: mg.grad({name})(w, mg.Batch(X))", ""
         if batched:
             each = "keep the batch index in the output"
-            reason = (
-                f" It has no batch index: {batched.flow.why_not_batched(*batched.recording.program.outputs)}."
-            )
+            why = batched.flow.why_not_batched(*batched.recording.program.outputs)
+            reason = f" It has no batch index: {why}."
         raise SilentSumError(
             f"grad needs a scalar, but `{name}` returned shape {y.shape}.{reason}\n"
             f"Seeding it with ones would {harm}. Say which you mean:\n"
@@ -110,8 +109,8 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     - `has_aux`: `f` returns `(value, aux)`, and the new function returns `(gradient, aux)`.
 
     With an `mg.Batch` argument, `f` may also return one number for each example, and each gets its own
-    gradient. Any other output raises `SilentSumError`, because one gradient of many numbers can only be their
-    sum.
+    gradient. Any other output raises `SilentSumError`, because one gradient of many numbers can only be
+    their sum.
 
     >>> import numpy as np, minigrad as mg
     >>> mg.grad(lambda x: np.sum(x**2))(np.array([1.0, 3.0]))
@@ -231,8 +230,8 @@ def elementwise_grad(f: Function, argnums: Argnums = 0) -> Function:
     """The function that gives the slope of an elementwise `f` at each entry: its Jacobian's diagonal.
 
     If an entry of the output depends on other entries of the argument, as in `np.cumsum` or a softmax, it
-    raises `SilentSumError`, because seeding such a function with ones gives the sums of its Jacobian's
-    columns.
+    raises `SilentSumError`, because seeding such a function with ones gives the sums of its
+    Jacobian's columns.
 
     >>> import numpy as np, minigrad as mg
     >>> mg.elementwise_grad(lambda x: x**3)(np.array([1.0, 2.0]))

@@ -11,14 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_LIBRARIES: tuple[str, ...] = (os.path.dirname(__file__) + os.sep, os.path.dirname(np.__file__) + os.sep)
-_LIBRARIES += tuple(
-    os.path.join(os.path.dirname(np.__path__[0]), name, "") for name in ("scipy", "cupy", "pandas")
-)
-_LIBRARIES += (contextlib.__file__, functools.__file__)  # These stand between frames of our own.
 GENERATED = "<minigrad.jit>"
 """The file name of the code that `jit` writes."""
-_LIBRARIES += (GENERATED,)
+
+_BESIDE_NUMPY = os.path.dirname(np.__path__[0])
+_LIBRARIES = (
+    os.path.dirname(__file__) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+    *[os.path.join(_BESIDE_NUMPY, name, "") for name in ("scipy", "cupy", "pandas")],
+    contextlib.__file__,  # These two stand between frames of our own.
+    functools.__file__,
+    GENERATED,
+)
+"""A file whose name begins with one of these is not the user's."""
 
 
 class Line(NamedTuple):

@@ -1,6 +1,6 @@
 """Follows the batch index through a recorded program, and notes each place where examples interact."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from minigrad.backends import Array
@@ -110,13 +110,10 @@ class Flow:
         found = []
         for state in states:
             if state and state.mixing and not state.place:
-                line = equation.line
-                same = (line.file, line.number) == (state.mixing.file, state.mixing.line)
+                line, mixing = equation.line, state.mixing
+                same = (line.file, line.number) == (mixing.file, mixing.line)
                 again = "the result meets the batch again" + ("" if same else f" in line {line.number}")
-                mixing = state.mixing
-                found.append(
-                    self._note(Mixing(mixing.op, mixing.file, mixing.line, f"{mixing._how}, and {again}"))
-                )
+                found.append(self._note(replace(mixing, _how=f"{mixing._how}, and {again}")))
             elif state and state.mixing:
                 found.insert(0, state.mixing)
         return found[0] if found else None
@@ -132,18 +129,14 @@ class Flow:
             return [State(place, inherited) for place in route.outputs]
 
         n, place = next((n, place) for n, place in enumerate(known) if place)
-        alone = route_from(
-            equation, [p if m == n else None for m, p in enumerate(known)], self.size, self._value
-        )
+        only_first = [p if m == n else None for m, p in enumerate(known)]
+        alone = route_from(equation, only_first, self.size, self._value)
         if alone is not None:
             mixing = self._note(_mixing(equation, "pairs examples with other examples"))
             return [State(place, inherited or mixing) for place in alone.outputs]
         if _pools(equation, known):
-            how = (
-                "takes some examples out of the batch"
-                if equation.op.name == "index"
-                else "pools the examples"
-            )
+            is_index = equation.op.name == "index"
+            how = "takes some examples out of the batch" if is_index else "pools the examples"
             return [State(None, _mixing(equation, how))] * len(equation.outputs)
         mixing = self._note(_mixing(equation, _how_it_mixes(equation)))
         return [State(_nearest(place, var), inherited or mixing) for var in equation.outputs]
@@ -152,11 +145,11 @@ class Flow:
         """A custom function's first operands are what its body computed. They tell where the index went."""
         count = len(equation.outputs)
         known = [state.place if state else None for state in states]
+        pooled = State(None, _mixing(equation, "pools the examples"))
         if not any(known[:count]):
-            return [state or State(None, _mixing(equation, "pools the examples")) for state in states[:count]]
+            return [state or pooled for state in states[:count]]
         inherited = self._inherited(equation, states[count:])
         self.routes[equation] = Route(known, known[:count])
-        pooled = State(None, _mixing(equation, "pools the examples"))
         return [
             State(state.place, state.mixing or inherited) if state else pooled for state in states[:count]
         ]

@@ -116,13 +116,13 @@ class BatchedRun:
         """Whether the examples' Jacobians of output `n` agree with one backward pass over the whole batch."""
         ys = self.outputs.arrays
         upstream = uneven(ys[n])
-        whole = or_zeros(
-            self.reverse.pull([upstream if m == n else None for m in range(len(ys))]), self.inputs.arrays
-        )
+        upstreams = [upstream if m == n else None for m in range(len(ys))]
+        whole = or_zeros(self.reverse.pull(upstreams), self.inputs.arrays)
         weights = move_axes(upstream, [self.output_axes[n] or 0], [0])
         for block, axis, expected in zip(row, self.input_axes, whole):
             weighted = block * with_rank(weights, block.ndim, at=weights.ndim)
-            total = weighted.sum(axis=tuple(range(axis is not None, weights.ndim)))
+            first = 0 if axis is None else 1  # A batched input keeps the batch index.
+            total = weighted.sum(axis=tuple(range(first, weights.ndim)))
             if not same_values(total if axis is None else move_axes(total, [0], [axis]), expected):
                 return False
         return True
@@ -151,11 +151,8 @@ class BatchedRun:
 
     def _from_full_jacobian(self, n: int) -> list[Array]:
         """The slow and sure way, with a B by B block, for custom functions that must see the whole batch."""
-        own, examples, rank = (
-            self.output_axes[n] or 0,
-            HOST.arange(self.flow.size),
-            self.outputs.arrays[n].ndim,
-        )
+        own, rank = self.output_axes[n] or 0, self.outputs.arrays[n].ndim
+        examples = HOST.arange(self.flow.size)
         return [
             move_axes(block, [own], [0])
             if axis is None

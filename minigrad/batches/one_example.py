@@ -90,7 +90,9 @@ class OneExample:
                 whole = True
                 if place:
                     self.steps.append(_Cut(var, place))
-        return routes + [Route([None] * len(equation.inputs), [None] * len(equation.outputs))] * whole
+        if whole:
+            routes.append(Route([None] * len(equation.inputs), [None] * len(equation.outputs)))
+        return routes
 
     def part(self, x: Array, place: Place | None) -> Array:
         """This example's part of a value that is not being differentiated here."""
@@ -112,9 +114,10 @@ class OneExample:
                 equation, route = step
                 body = _body_results(equation)
                 args = list(map(read, equation.inputs[body:], route.inputs[body:]))
-                results = (
-                    self._run_custom(equation, route, args) if body else _run(equation, route, args, size)
-                )
+                if body:
+                    results = self._run_custom(equation, route, args)
+                else:
+                    results = _run(equation, route, args, size)
                 values.update(zip(zip(equation.outputs, route.outputs), results))
         return [read(*output) for output in self.outputs]
 

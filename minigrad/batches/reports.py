@@ -66,8 +66,8 @@ class LabelledShape(tuple[int, ...]):
 def derivative_shape(f: Callable[..., Tree], *args: Tree, argnums: Argnums = 0) -> Tree:
     """The shape that `mg.jacobian(f, argnums)(*args)` will have, found without a backward pass.
 
-    It is a tuple, and its `.labels` has `"batch"` or `"true"` for each axis. For trees, it is a tree of
-    shapes.
+    It is a tuple, and its `.labels` has `"batch"` or `"true"` for each axis.
+    For trees, it is a tree of shapes.
 
     >>> import numpy as np, minigrad as mg
     >>> mg.derivative_shape(lambda W, X: X @ W, np.ones((4, 3)), mg.Batch(np.ones((32, 4))))
@@ -80,9 +80,8 @@ def derivative_shape(f: Callable[..., Tree], *args: Tree, argnums: Argnums = 0) 
     def shape(y: Shape, y_axis: int | None, x: Shape, x_axis: int | None) -> LabelledShape:
         if y_axis is None:
             return LabelledShape(y + x, _labels(len(y), None) + _labels(len(x), x_axis))
-        true = [
-            size for s, batch in ((y, y_axis), (x, x_axis)) for axis, size in enumerate(s) if axis != batch
-        ]
+        true = [size for axis, size in enumerate(y) if axis != y_axis]
+        true += [size for axis, size in enumerate(x) if axis != x_axis]
         return LabelledShape((y[y_axis], *true), _labels(1 + len(true), 0))
 
     outputs, structure = flatten(recording.result)

@@ -105,7 +105,7 @@ class _Indexing(NamedTuple):
 
 
 def _indexing(equation: Equation) -> _Indexing:
-    indices = equation.inputs[equation.op.name != "last_write" :]
+    indices = equation.inputs if equation.op.name == "last_write" else equation.inputs[1:]
     grid = HOST.broadcast_shapes(*map(shape_of, indices))
     return _Indexing(equation.params.get("shape", shape_of(equation.inputs[0])), indices, grid)
 

@@ -76,9 +76,8 @@ def _differentiated(program: Program, chosen: Collection[Var]) -> list[tuple[Equ
             steps.append((equation, operands))
         elif equation.op is custom_call and any(isinstance(a, Var) and a in varying for a in equation.inputs):
             varying.update(equation.outputs)
-            steps.append(
-                (equation, [n for n, a in enumerate(equation.inputs) if isinstance(a, Var) and a in varying])
-            )
+            operands = [n for n, a in enumerate(equation.inputs) if isinstance(a, Var) and a in varying]
+            steps.append((equation, operands))
     reached, visited = {atom for atom in program.outputs if isinstance(atom, Var)}, []
     for equation, operands in reversed(steps):
         if not reached.isdisjoint(equation.outputs):
@@ -153,10 +152,5 @@ def _fan_out(var: Var, uses: list[tuple[Equation, int]], flow: Flow) -> Iterator
     if size > 1:
         lines = sorted({equation.line.number for equation, _ in uses})
         where = f"line {lines[0]}" if len(lines) == 1 else f"lines {', '.join(map(str, lines))}"
-        yield _sum(
-            uses[1][0],
-            "fan-out",
-            None,
-            size,
-            f"a value of shape {var.shape} is used {size} times, in {where}",
-        )
+        why = f"a value of shape {var.shape} is used {size} times, in {where}"
+        yield _sum(uses[1][0], "fan-out", None, size, why)

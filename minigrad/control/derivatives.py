@@ -36,6 +36,7 @@ Derivatives = list[Derivative | None]
 Step = Callable[[Derivatives, Sequence[Array]], tuple[Derivatives, Derivatives]]
 
 _MOST_PEELED = 3
+"""How many steps of a backward scan may be taken ahead of its loop."""
 
 
 def _has_custom_rules(program: Program) -> bool:
@@ -106,7 +107,9 @@ def _scan_backwards(step: Step, state: Derivatives, rows: list[Array]) -> tuple[
     stacked: list[Layout] = []
 
     def of_arrays(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
-        (new, new_layout), (parts, parts_layout) = map(packed, step(unpacked(carry, layout), row))
+        new_state, of_sequences = step(unpacked(carry, layout), row)
+        new, new_layout = packed(new_state)
+        parts, parts_layout = packed(of_sequences)
         if new_layout != layout:
             raise _UnsettledError
         stacked.append(parts_layout)
@@ -125,12 +128,15 @@ def _active(body: Program, carried: int, wanted: Sequence[int]) -> list[int]:
 
 
 def _plus(total: Derivative | None, d: Derivative | None) -> Derivative | None:
-    return d if total is None else total if d is None else selection.add(total, d)
+    if total is None or d is None:
+        return d if total is None else total
+    return selection.add(total, d)
 
 
 def _note(pieces: list[list[Piece]], parts: Derivatives, where: int | slice) -> None:
     for own, part in zip(pieces, parts):
-        own += [] if part is None else [Piece(part, (where,))]
+        if part is not None:
+            own.append(Piece(part, (where,)))
 
 
 def _assembled(pieces: list[Piece], x: Array, if_all_there: int) -> Derivative | None:

@@ -81,11 +81,6 @@ class Scan(NamedTuple):
             carry = tuple(cast(y, x.dtype) for y, x in zip(ys, carry))
             rows.append(ys[self.carried :])
         if not rows:
-            return [
-                *carry,
-                *[
-                    filled(0, (0, *y.shape), y.dtype, args[0] if args else 0)
-                    for y in self.body.outputs[self.carried :]
-                ],
-            ]
+            like, results = args[0] if args else 0, self.body.outputs[self.carried :]
+            return [*carry, *[filled(0, (0, *y.shape), y.dtype, like) for y in results]]
         return [*carry, *map(stack, zip(*rows))]

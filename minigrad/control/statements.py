@@ -84,9 +84,8 @@ def switch(index: Any, branches: Sequence[Callable[..., Tree]], *operands: Tree)
         for n in range(len(model))
     ]
     captured = [x for branch in staged for x in branch.captured]
-    ys = run_switch(
-        cast(number, INDEX), *captured, routine=Switch([branch.program for branch in staged], dtypes)
-    )
+    routine = Switch([branch.program for branch in staged], dtypes)
+    ys = run_switch(cast(number, INDEX), *captured, routine=routine)
     weak = [all(is_weak(s.outputs.leaves[n]) for s in staged) for n in range(len(model))]
     return structure.build(as_results(ys, weak))
 
@@ -167,9 +166,8 @@ def while_loop(cond_fn: Callable[[Tree], Any], body_fn: Callable[[Tree], Tree], 
     body, arrays, weak = _stage_loop(lambda carry, _: (body_fn(carry), None), flat(carry, "the carry"))
     condition = stage(lambda inputs: test(start.structure.build(inputs)), arrays, weak)
     routine = While(condition.program, body.program, len(arrays))
-    return start.structure.build(
-        as_results(run_while(*arrays, *condition.captured, *body.captured, routine=routine), weak)
-    )
+    ys = run_while(*arrays, *condition.captured, *body.captured, routine=routine)
+    return start.structure.build(as_results(ys, weak))
 
 
 def _private(init: Tree) -> Tree:
@@ -184,8 +182,8 @@ def scan(
 ) -> Tree:
     """Run `carry, y = f(carry, x)` over the first axis of `xs`; gives the last carry and the `y`s, stacked.
 
-    `xs` is a tree of arrays of one length, or `None` with `length=`. The carry keeps its structure and
-    shapes.
+    `xs` is a tree of arrays of one length, or `None` with `length=`.
+    The carry keeps its structure and shapes.
 
     >>> import numpy as np, minigrad as mg
     >>> mg.scan(lambda total, x: (total + x, total * x), 1.0, np.array([1.0, 2.0, 3.0]))[1]
@@ -220,9 +218,8 @@ def scan(
         new, y = step(carry, [snapshot(getitem(x, number)) for x in sequences.arrays])
         carry = _next_carry(new, start)
         y = _private(y)  # It may be the carry itself, which the next step may change.
-        rows.append(
-            _like(y, rows[0].structure, rows[0].arrays, "This step's y", "the first")
-            if rows
-            else flat(y, "y")
-        )
+        if rows:
+            rows.append(_like(y, rows[0].structure, rows[0].arrays, "This step's y", "the first"))
+        else:
+            rows.append(flat(y, "y"))
     return carry, rows[0].structure.build(map(stack, zip(*[row.leaves for row in rows])))

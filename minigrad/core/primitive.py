@@ -75,9 +75,9 @@ class Primitive:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # cloudpickle sends a transformed function with the globals that it reads. Ours must stay themselves.
-        return (
-            (_listed, (self.name,)) if PRIMITIVES.get(self.name) is self else super().__reduce_ex__(protocol)
-        )
+        if PRIMITIVES.get(self.name) is self:
+            return _listed, (self.name,)
+        return super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return self.name

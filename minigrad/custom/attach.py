@@ -1,4 +1,4 @@
-"""Gives finished results a derivative of our choosing. Custom gradients and `checkpoint` are built on this.
+"""Gives finished results a derivative of our choosing. Everything in this package is built on this.
 
 The results are computed first, from constants. Then `attach` passes them through every transform as one
 operation, which leaves their values alone and answers each question about a derivative by calling a `Rule`.
@@ -10,15 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from minigrad.backends import Array
-from minigrad.backends.metadata import finfo, quietly
 from minigrad.blocks import Block, Temporarily
 from minigrad.core.constants import keep
 from minigrad.core.primitive import Primitive
 from minigrad.core.sparse import Selected
-from minigrad.core.tracer import Trace, innermost, is_differentiated, layers, library, settle, snapshot
-from minigrad.ops.elementwise import cast, isfinite, stop_gradient, where
+from minigrad.core.tracer import Trace, layers, settle, snapshot
 from minigrad.ops.index import all_batched
-from minigrad.ops.reduce import reduce_max
 from minigrad.program.program import Equation
 from minigrad.transforms import selection
 from minigrad.transforms.forward import PUSHFORWARDS
@@ -63,11 +60,9 @@ class _Attach(Primitive):
 
     def staged(self, equation: Equation) -> Equation:
         rule = equation.params["rule"].lasting()
-        return (
-            equation
-            if rule is None
-            else without_body(replace(equation, params=equation.params | {"rule": rule}))
-        )
+        if rule is None:
+            return equation
+        return without_body(replace(equation, params=equation.params | {"rule": rule}))
 
 
 class _CustomCall(Primitive):
@@ -97,33 +92,6 @@ def attach(rule: Rule, ys: Arrays, args: Arrays) -> list[Array]:
         return list(ys)
     # The rule keeps the results, so the caller gets copies.
     return [snapshot(y) for y in _attach(*ys, *args, rule=rule, count=len(ys))]
-
-
-def constant(x: Array) -> Array:
-    """A private copy of `x` that no derivative tracks."""
-    return stop_gradient(x) if is_differentiated(x) else snapshot(x)
-
-
-def uneven(like: Array) -> Array:
-    """Fixed numbers between -1 and 1 with no pattern that a derivative could hide behind."""
-    xp = library(like)
-    return cast(xp.sin(xp.arange(1.0, like.size + 1) * 2.3).reshape(like.shape), like.dtype)
-
-
-def same_values(a: Array, b: Array) -> bool:
-    """Whether two runs gave the same result, up to the rounding that a change of summation order brings."""
-    return a.shape == b.shape and bool(agreement(a, b).all())
-
-
-def agreement(a: Array, b: Array) -> Array:
-    """The same for each entry of two arrays of one shape, as a plain array. It does not wait for a GPU."""
-    a, b = constant(a), constant(b)
-    with quietly():
-        same = (a == b) | ((a != a) & (b != b))
-        if a.dtype.kind == "f" and a.size and not (library(same).on_host and innermost(same).all()):
-            largest = reduce_max(where(isfinite(a), abs(a), 0), axis=tuple(range(a.ndim)), keepdims=False)
-            same = same | (abs(a - b) <= 1000 * float(finfo(a.dtype).eps) * largest)
-    return innermost(same)
 
 
 class _ClosedHere(threading.local):

@@ -38,17 +38,11 @@ def _parts(thing: Any, path: str) -> list[tuple[str, Any]]:
         return [(path, getattr(thing, "__wrapped__", None))]
     if inspect.isfunction(thing):
         code = thing.__code__
-        cells = [
-            (name, cell) for name, cell in zip(code.co_freevars, thing.__closure__ or ()) if _is_filled(cell)
-        ]
+        cells = zip(code.co_freevars, thing.__closure__ or ())
+        closed_over = [(name, cell.cell_contents) for name, cell in cells if _is_filled(cell)]
         defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(thing.__defaults__ or ()))
         used = [(name, thing.__globals__[name]) for name in _names(code) if name in thing.__globals__]
-        return [
-            *[(n, cell.cell_contents) for n, cell in cells],
-            *defaults,
-            *(thing.__kwdefaults__ or {}).items(),
-            *used,
-        ]
+        return [*closed_over, *defaults, *(thing.__kwdefaults__ or {}).items(), *used]
     return [(f"{path}.{name}", part) for name, part in getattr(thing, "__dict__", {}).items()]
 
 
@@ -60,7 +54,6 @@ def _is_filled(cell: Any) -> bool:
 
 
 def _names(code: CodeType) -> list[str]:
-    inner = [
-        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
-    ]
+    """The global names that `code`, or a function defined inside it, may read."""
+    inner = [name for part in code.co_consts if isinstance(part, CodeType) for name in _names(part)]
     return list(dict.fromkeys([*code.co_names, *inner]))

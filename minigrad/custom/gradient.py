@@ -23,8 +23,8 @@ class custom_gradient(Decorated):
 
     The rule is differentiated like any other code, through the upstream and through what the body computed.
     `vmap` follows from it, and so does forward mode if it is linear in the upstream. A body that reads any
-    other value that is being differentiated raises `CapturedValueError`. On a method, `self` is not an
-    argument.
+    other value that is being differentiated raises `CapturedValueError`.
+    On a method, `self` is not an argument.
 
     >>> import minigrad as mg
     >>> @mg.custom_gradient

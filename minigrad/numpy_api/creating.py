@@ -94,7 +94,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
         raise ArgumentError(f'np.meshgrid takes indexing="xy" or "ij", not {indexing!r}.')
     places = list(range(len(xi)))
     if indexing == "xy":
-        places[:2] = places[1::-1]
+        places[:2] = reversed(places[:2])
     grids = [
         expand_dims(ravel(x), axis=tuple(n for n in range(len(xi)) if n != place))
         for x, place in zip(xi, places)

@@ -79,10 +79,8 @@ def _slopes(f: Array, spacing: Any, axis: int, edge_order: int) -> Array:
         bend = diff(chords, axis=axis) / (before + after)  # Half the parabola's second derivative.
         inner = inner + bend * (before - after) if step.ndim else inner
         if edge_order == 2:
-            first, last = (
-                first - _cut(bend * before, axis, None, 1),
-                last + _cut(bend * after, axis, -1, None),
-            )
+            first = first - _cut(bend * before, axis, None, 1)
+            last = last + _cut(bend * after, axis, -1, None)
     return concatenate([first, inner, last], axis)
 
 

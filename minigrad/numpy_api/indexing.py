@@ -136,11 +136,9 @@ def _spread(values: Array, steps: _Steps, shape: Shape, last_wins: bool = False)
         values = ops.scatter_add(values, *steps.indices, shape=lead + rest)
         values = move_axes(values, range(len(lead)), steps.axes)
     values = _fit(values, sliced)
-    return (
-        values
-        if all(item == _ALL for item in steps.key)
-        else ops.embed(values, keys=(steps.key,), shape=shape)
-    )
+    if all(item == _ALL for item in steps.key):
+        return values
+    return ops.embed(values, keys=(steps.key,), shape=shape)
 
 
 def _fit(values: Array, shape: Shape) -> Array:

@@ -154,8 +154,10 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
     x = _as_read(a, "pinv", hermitian)
     if rcond is not None and rtol is not ...:
         raise ArgumentError("rcond and rtol are two names for the cutoff of pinv. Give one of them.")
-    if rcond is None:
-        rcond = 1e-15 if rtol is ... else _usual_cutoff(x, x.dtype) if rtol is None else rtol
+    if rcond is None and rtol is ...:  # NumPy has one default for no rtol, and another for rtol=None.
+        rcond = 1e-15
+    elif rcond is None:
+        rcond = _usual_cutoff(x, x.dtype) if rtol is None else rtol
     return decompose.pinv(x, rcond=_cutoff(rcond))
 
 
@@ -197,7 +199,7 @@ def matrix_power(a: Any, n: int) -> Array:
     if n == 0:
         return stop_gradient(broadcast_to(identity(x), x.shape))
     base = result = inv(x) if n < 0 else x
-    for bit in f"{abs(n):b}"[1:]:
+    for bit in f"{abs(n):b}"[1:]:  # Each further binary digit doubles the exponent, and a 1 adds one.
         result = matmul(result, result)
         result = matmul(result, base) if bit == "1" else result
     return result
@@ -206,11 +208,8 @@ def matrix_power(a: Any, n: int) -> Array:
 @implements("linalg.multi_dot")
 def multi_dot(arrays: Any) -> Array:
     chain = [as_array(x) for x in arrays]
-    if (
-        len(chain) < 2
-        or any(x.ndim != 2 for x in chain[1:-1])
-        or not {chain[0].ndim, chain[-1].ndim} <= {1, 2}
-    ):
+    ranks = [x.ndim for x in chain]
+    if len(chain) < 2 or any(rank != 2 for rank in ranks[1:-1]) or not {ranks[0], ranks[-1]} <= {1, 2}:
         raise ArgumentError(
             f"np.linalg.multi_dot got shapes {[x.shape for x in chain]}. It needs two or more matrices, of "
             "which the first and the last may be vectors. For stacks, use `@`."

@@ -19,9 +19,8 @@ _MOST_WINDOWS = 1000  # With more, copying them all costs more than a Python loo
 
 def _check_summed(a: Array, b: Array, a_axes: Any, b_axes: Any) -> None:
     """einsum would stretch an axis of size 1 to meet the other. These functions must not."""
-    left, right = (
-        tuple(x.shape[n] for n in some_axes(axes, x.ndim)) for x, axes in ((a, a_axes), (b, b_axes))
-    )
+    left = tuple(a.shape[n] for n in some_axes(a_axes, a.ndim))
+    right = tuple(b.shape[n] for n in some_axes(b_axes, b.ndim))
     if left != right:
         raise ArgumentError(
             f"Shapes {a.shape} and {b.shape} cannot be multiplied: the axes to sum over have sizes {left} "

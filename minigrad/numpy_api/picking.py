@@ -28,7 +28,8 @@ def lane_key(shape: Shape, axis: int, indices: Array) -> tuple[Array, ...]:
 
 @implements("take")
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Array:
-    (x, axis), index = lanes(a, axis), as_array(indices)
+    x, axis = lanes(a, axis)
+    index = as_array(indices)
     if index.dtype == BOOL or not index.size:
         index = cast(index, INDEX)
     if mode == "wrap":
@@ -42,7 +43,8 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
 
 @implements("take_along_axis")
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
-    (x, axis), index = lanes(arr, axis), as_array(indices)
+    x, axis = lanes(arr, axis)
+    index = as_array(indices)
     if index.ndim != x.ndim or index.dtype.kind not in "iu":
         raise IndexingError(
             f"np.take_along_axis needs integer indices with as many axes as the array of shape {x.shape}, "
@@ -86,17 +88,17 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     x, axis = lanes(arr, axis)
     size, new = x.shape[axis], with_rank(stored_as(values, x.dtype, x), x.ndim)
-    places = (
-        list(range(size)[obj]) if isinstance(obj, slice) else as_setting(obj, "the positions to insert at")
-    )
+    if isinstance(obj, slice):
+        places = list(range(size)[obj])
+    else:
+        places = as_setting(obj, "the positions to insert at")
     if not isinstance(places, list):  # At a single number, the values' first axis counts the insertions.
         new = move_axes(new, [0], [axis])
     count = len(_edited(HOST.insert, size, places, 0)) - size
     count = new.shape[axis] if count == 1 else count
     new = broadcast_to(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
-    return take(
-        concatenate(x, new, axis=axis), _edited(HOST.insert, size, places, size + HOST.arange(count)), axis
-    )
+    order = _edited(HOST.insert, size, places, size + HOST.arange(count))
+    return take(concatenate(x, new, axis=axis), order, axis)
 
 
 @implements("lib.stride_tricks.sliding_window_view", view=True)
@@ -137,9 +139,9 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any
     x, axis = lanes(arr, axis)
 
     def apply(part: Array) -> Array:
-        return (
-            as_array(func1d(part, *args, **kwargs)) if part.ndim == 1 else stack([apply(row) for row in part])
-        )
+        if part.ndim == 1:
+            return as_array(func1d(part, *args, **kwargs))
+        return stack([apply(row) for row in part])
 
     if 0 in x.shape[:axis] + x.shape[axis + 1 :]:
         raise ArgumentError(

@@ -46,7 +46,8 @@ def _matmul_spec(a: Shape, b: Shape) -> tuple[str, bool]:
             f"{b[-min(2, len(b))]}. Is a transpose missing?"
         )
     stack = ops.unused_letters("ijk", max(len(a), len(b), 2) - 2)
-    left, right = (stack + "ij")[-len(a) :], "j" if len(b) == 1 else (stack + "jk")[-len(b) :]
+    left = (stack + "ij")[-len(a) :]
+    right = "j" if len(b) == 1 else (stack + "jk")[-len(b) :]
     result = "".join(n for n in stack + "ik" if n in left + right)
     return f"{left},{right}->{result}", any(m != n for m, n in zip(a[-3::-1], b[-3::-1], strict=False))
 
@@ -112,9 +113,8 @@ def contract(terms: list[_Term], result: str, op: Contraction = ops.einsum) -> A
 
     while len(terms) > 1:
         # Greedy: take the pair with the smallest product first.
-        i, j = min(
-            combinations(range(len(terms)), 2), key=lambda pair: prod(sizes[n] for n in surviving(pair))
-        )
+        pairs = combinations(range(len(terms)), 2)
+        i, j = min(pairs, key=lambda pair: prod(sizes[n] for n in surviving(pair)))
         kept = surviving((i, j)) if len(terms) > 2 else result
         (b, right), (a, left) = terms.pop(j), terms.pop(i)
         terms.append((op(a, b, spec=f"{left},{right}->{kept}"), kept))

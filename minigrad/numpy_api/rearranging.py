@@ -38,7 +38,8 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Array:
     x = as_array(m)
     if len(plane := some_axes(axes, x.ndim)) != 2:
         raise ArgumentError(f"np.rot90 turns in a plane, so it needs two axes, not {axes}.")
-    x = flip(x, ((), plane[1], plane, plane[0])[k % 4])
+    flipped_axes = ((), plane[1], plane, plane[0])  # For 0, 1, 2 and 3 quarter turns.
+    x = flip(x, flipped_axes[k % 4])
     return swapaxes(x, *plane) if k % 2 else x
 
 
@@ -84,7 +85,8 @@ def tile(A: Any, reps: Any) -> Array:
 
 @implements("repeat")
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
-    (x, axis), counts = lanes(a, axis), as_setting(repeats, "the number of repeats")
+    x, axis = lanes(a, axis)
+    counts = as_setting(repeats, "the number of repeats")
     if not isinstance(counts, list):
         return _copies(x, axis, int(counts), of_each_entry=True)
     if len(counts) not in (1, x.shape[axis]) or min(counts, default=0) < 0:

@@ -55,10 +55,8 @@ def _spread(root: bool, skip_nan: bool) -> Callable[..., Array]:
             # Equal entries are the tip of a cone, where the slopes average to 0. The variance cannot tell:
             # rounding in the mean of [0.1, 0.1, 0.1] leaves it just above 0.
             y, data = ops.sqrt(y), stop_gradient(x)
-            top, bottom = (
-                reductions.max(data, initial=-inf, **over),
-                reductions.min(data, initial=inf, **over),
-            )
+            top = reductions.max(data, initial=-inf, **over)
+            bottom = reductions.min(data, initial=inf, **over)
             tip = (top == bottom) & ops.isfinite(y) if mean is None else y == 0
             y = ops.where(tip, stop_gradient(y), y)
         return with_dtype(cast(y, given.dtype), dtype)

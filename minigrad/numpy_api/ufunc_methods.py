@@ -82,9 +82,8 @@ def _running_extreme(choose: Primitive, x: Array, axis: int) -> Array:
     while reach < x.shape[axis]:
         earlier = shift(record, axis, reach, fill=0)
         same = (earlier == record) | ops.isnan(earlier)
-        total, count = (
-            part + ops.where(same, shift(part, axis, reach, fill=0), 0) for part in (total, count)
-        )
+        total = total + ops.where(same, shift(total, axis, reach, fill=0), 0)
+        count = count + ops.where(same, shift(count, axis, reach, fill=0), 0)
         reach *= 2
     return level + total / count
 

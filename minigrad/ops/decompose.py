@@ -80,9 +80,8 @@ def _shared_among_ties(tangent: Array, values: Array) -> Array:
     tie = as_row(values) == as_column(values)
     if surely_none(logical_and(tie, depth(tie) != 0)):
         return tangent
-    total, count = (
-        reduce_sum(x, axis=(values.ndim,), keepdims=False) for x in (where(tie, as_row(tangent), 0), tie)
-    )
+    total = reduce_sum(where(tie, as_row(tangent), 0), axis=(values.ndim,), keepdims=False)
+    count = reduce_sum(tie, axis=(values.ndim,), keepdims=False)
     return total / cast(count, total.dtype)
 
 
@@ -128,7 +127,8 @@ def _singular_value_tangent(da: Array, u: Array, s: Array, v: Array) -> Array:
 
 def _tall_svd_jvp(da: Array, whole_u: Array, s: Array, v: Array) -> list[Array]:
     u = whole_u[..., : s.shape[-1]]
-    (gaps, repeated), vanishes = _gaps(s), s <= _rounding(s)
+    gaps, repeated = _gaps(s)
+    vanishes = s <= _rounding(s)
     moved, sums = product(da, v), as_row(s) + as_column(s)
     inner = product(T(u), moved)
     together = _off_diagonal((inner + T(inner)) / (2 * gaps))
@@ -172,9 +172,8 @@ def _qr_jvp(tangents: list[Array], y: tuple[Array, Array], a: Array, mode: str) 
     (da,), k = tangents, min(a.shape[-2:])
     q, r, square = y[0][..., :k], y[1][..., :k, :], y[1][..., :k, :k]
     lengths = norm(stop_gradient(square), axis=(a.ndim - 2,), keepdims=True)
-    lost = logical_and(
-        depth(square) == 0, absolute(square) <= 10 * sqrt(k) * float(finfo(a.dtype).eps) * lengths
-    )
+    rounding = 10 * sqrt(k) * float(finfo(a.dtype).eps) * lengths
+    lost = logical_and(depth(square) == 0, absolute(square) <= rounding)
     dependent = as_matrix(_any(_any(lost)))
     moved = product(da[..., :k], inv(where(dependent, identity(square), square)))
     inner = product(T(q), moved)

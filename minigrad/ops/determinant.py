@@ -97,12 +97,14 @@ def _apart(directions: Array) -> list[Array]:
 
 
 def _along(a: Array, *directions: Array) -> Array:
+    """The cofactors of `a`, differentiated once along each direction."""
     none = filled(0, (*a.shape[:-2], 0, *a.shape[-2:]), a.dtype, a)
     return cofactors(a, stack(directions, a.ndim - 2) if directions else none)
 
 
 def _cofactors_jvp(tangents: list[Array], y: Array, a: Array, directions: Array) -> Array:
-    (da, changes), es = tangents, _apart(directions)
+    da, changes = tangents
+    es = _apart(directions)
     terms = [] if da is None else [_along(a, da, *es)]
     if changes is not None:
         terms += [_along(a, de, *es[:n], *es[n + 1 :]) for n, de in enumerate(_apart(changes))]

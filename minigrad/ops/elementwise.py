@@ -21,12 +21,8 @@ greater, greater_equal = Elementwise("greater"), Elementwise("greater_equal")
 logical_and, logical_or = Elementwise("logical_and"), Elementwise("logical_or")
 logical_not, logical_xor = Elementwise("logical_not"), Elementwise("logical_xor")
 isnan, isinf, isfinite = Elementwise("isnan"), Elementwise("isinf"), Elementwise("isfinite")
-floor, ceil, rint, trunc = (
-    Elementwise("floor"),
-    Elementwise("ceil"),
-    Elementwise("rint"),
-    Elementwise("trunc"),
-)
+floor, ceil = Elementwise("floor"), Elementwise("ceil")
+rint, trunc = Elementwise("rint"), Elementwise("trunc")
 sign, signbit, floor_divide = Elementwise("sign"), Elementwise("signbit"), Elementwise("floor_divide")
 bitwise_and, bitwise_or = Elementwise("bitwise_and"), Elementwise("bitwise_or")
 bitwise_xor, invert = Elementwise("bitwise_xor"), Elementwise("invert")
@@ -69,7 +65,9 @@ cbrt = Elementwise("cbrt", lambda y: 1 / (3 * y * y))
 def _power_slope(a: Array, b: Array) -> Array:
     """b·a**(b-1), except that a**0 is flat at a = 0 too, where that formula says 0·inf."""
     if not isinstance(b, Tracer) and b.shape == () and library(b).on_host:
-        return Selected(1, b != 0) if b == 0 else b * a if b == 2 else b * a ** (b - 1)
+        if b == 0:
+            return Selected(1, b != 0)  # Nothing is selected.
+        return b * a if b == 2 else b * a ** (b - 1)
     # Only the single point is patched: at b = 0 and any other a, the slope still changes with b.
     return b * a ** where(logical_and(a == 0, b == 0), 0, b - 1)
 

@@ -15,7 +15,9 @@ from minigrad.ops.shape import Axes, move_axes, reshape
 # a @ x = b, so a @ dx = db - da @ x.
 def _solve_jvp(tangents: list[Array], x: Array, a: Array, b: Array) -> Array:
     da, db = tangents
-    return solve(a, db if da is None else -product(da, x) if db is None else db - product(da, x))
+    if da is None:
+        return solve(a, db)
+    return solve(a, -product(da, x) if db is None else db - product(da, x))
 
 
 def _solve_vjp(g: Array, x: Array, a: Array, b: Array) -> tuple[Array, Array]:

@@ -60,9 +60,8 @@ def _equal_shares(chosen: Array, x: Array, axis: Axes) -> Selected:
 def _share_of_extreme(y: Array, x: Array, axis: Axes) -> Selected:
     """The entries that tie for the extreme share its derivative equally."""
     chosen = x == y if surely_none(isnan(y)) else logical_or(x == y, isnan(x))
-    if (seen := peek(chosen)) is not None and HOST.count_nonzero(seen) * prod(
-        x.shape[n] for n in axis
-    ) == seen.size:
+    seen = peek(chosen)
+    if seen is not None and HOST.count_nonzero(seen) * prod(x.shape[n] for n in axis) == seen.size:
         return Selected(1, chosen)  # One entry in each lane, so there is no tie.
     return _equal_shares(chosen, x, axis)
 

@@ -70,9 +70,8 @@ class RecordTrace(Trace):
         y = op(*[x.value if self.owns(x) else x for x in args], **params)
         results = [RecordedTracer(self, x, Var(x.shape, x.dtype)) for x in (y if op.multiple else [y])]
         inputs, outputs = [self.atom(x) for x in args], [x.variable for x in results]
-        self.equations.append(
-            Equation(op.recorded(), inputs, params, outputs, self.line(), _called(op, params))
-        )
+        equation = Equation(op.recorded(), inputs, params, outputs, self.line(), _called(op, params))
+        self.equations.append(equation)
         if op.differentiable and any(isinstance(atom, Var) and atom in self._smooth for atom in inputs):
             self._smooth.update(outputs)
         return tuple(results) if op.multiple else results[0]
@@ -80,11 +79,9 @@ class RecordTrace(Trace):
     def surrender(self, tracer: Tracer, use: str, advice: str) -> Array:
         # Under `grad`, the result of a comparison or of `stop_gradient` is a plain array. So it may be here.
         assert isinstance(tracer, RecordedTracer)
-        return (
-            super().surrender(tracer, use, advice)
-            if tracer.variable in self._smooth
-            else snapshot(tracer.value)
-        )
+        if tracer.variable in self._smooth:
+            return super().surrender(tracer, use, advice)
+        return snapshot(tracer.value)
 
     def program(self, outputs: Sequence[Array]) -> Program:
         return Program(self.inputs, self.equations, [self.atom(y) for y in outputs])

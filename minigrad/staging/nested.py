@@ -82,10 +82,14 @@ def packed(derivatives: Sequence[Derivative | None], full_masks: bool = True) ->
 
 def unpacked(arrays: Sequence[Array], layout: Layout) -> list[Derivative | None]:
     rest = iter(arrays)
-    return [
-        None if kind == ABSENT else next(rest) if kind == DENSE else selection.select(next(rest), next(rest))
-        for kind in layout
-    ]
+    derivatives: list[Derivative | None] = []
+    for kind in layout:
+        if kind == MASKED:
+            value, mask = next(rest), next(rest)
+            derivatives.append(selection.select(value, mask))
+        else:
+            derivatives.append(next(rest) if kind == DENSE else None)
+    return derivatives
 
 
 def all_masked(derivatives: Sequence[Derivative | None], like: Sequence[Array]) -> list[Array]:

@@ -84,11 +84,14 @@ class _Block:
         self.whole: Array = None
 
     def add(self, part: Array) -> None:
-        xp, start, self.count = library(part), self.count, self.count + part.shape[0]
-        if start and start == self.count:
+        xp, start = library(part), self.count
+        self.count += part.shape[0]
+        if start and start == self.count:  # An empty chunk is of use only as the first, to show the shape.
             return
         if self.parts or isinstance(part, Tracer) or xp.exact:
-            self.parts += [part] if self.whole is None or self.parts else [self.whole[:start], part]
+            if self.whole is not None and not self.parts:
+                self.parts.append(self.whole[:start])
+            self.parts.append(part)
             return
         # Plain chunks are written into place. Joining them at the end would take twice the memory.
         if self.whole is None:
@@ -117,7 +120,8 @@ def on_basis(
         return linear([Selected(cast(mask, x.dtype), mask, True) for mask, x in zip(masks, arrays)])
 
     blocks: list[list[_Block]] = []
-    done, most = 0, total if total <= _FEW else max(room // total, 1)
+    done = 0
+    most = total if total <= _FEW else max(room // total, 1)
     while True:
         count = min(most, total - done)
         rows = xp.arange(done, done + count)[:, None]
@@ -131,9 +135,8 @@ def on_basis(
                 ys = [stack(column) for column in zip(*map(on_one, zip(*masks)))]
             else:
                 with trace:
-                    ys = [
-                        trace.unwrap(beside(y, rows)) for y in on_one([MappedTracer(trace, m) for m in masks])
-                    ]
+                    mapped = [MappedTracer(trace, mask) for mask in masks]
+                    ys = [trace.unwrap(beside(y, rows)) for y in on_one(mapped)]
         except _TooWide:
             if not isinstance(trace, _BoundedTrace) or trace.fitting == count:  # An outer Jacobian gave up.
                 raise

@@ -48,7 +48,10 @@ def standing_for(leaf: Any, tracer: Tracer) -> Tracer:
 
 
 def as_number(y: Array) -> Array:
-    """A scalar where plain Python would have given a Python number. As float64 it would widen float32."""
+    """A result for which plain Python would have given a Python number. As float64 it would widen float32.
+
+    Unlike an operator's `as_python_number`, it converts integers too, and leaves a GPU's scalar where it is.
+    """
     if isinstance(y, Tracer):
         y.weak = True
         return y
@@ -108,10 +111,8 @@ def fresh(results: Iterable[Array | None], like: Sequence[Array]) -> list[Array]
             x = x[()]
         else:
             memory = x if isinstance(x, Tracer) or x.base is None else x.base
-            whole = (
-                not isinstance(x, Tracer) and memory.size == x.size and 0 not in x.strides and _writeable(x)
-            )
-            if id(memory) in seen or not whole:
+            whole = not isinstance(x, Tracer) and memory.size == x.size and 0 not in x.strides
+            if id(memory) in seen or not (whole and _writeable(x)):
                 x = snapshot(x)
             else:
                 seen.add(id(memory))

@@ -46,7 +46,9 @@ def dense(d: Derivative) -> Array:
     if type(d) is not Selected:
         return d
     if not d.clean:
-        d.value, d.clean = d.value if surely_all(d.mask) else ops.where(d.mask, d.value, 0), True
+        if not surely_all(d.mask):
+            d.value = ops.where(d.mask, d.value, 0)
+        d.clean = True  # Whoever else holds `d` need not wipe it again.
     return d.value
 
 
@@ -56,9 +58,8 @@ def value_of(d: Derivative) -> Array:
 
 def full_mask(d: Derivative) -> Array:
     value = value_of(d)
-    return broadcast_to(
-        beside(d.mask, value) if type(d) is Selected else filled(True, (), BOOL, value), value.shape
-    )
+    mask = beside(d.mask, value) if type(d) is Selected else filled(True, (), BOOL, value)
+    return broadcast_to(mask, value.shape)
 
 
 def scale(d: Derivative, factor: Array) -> Derivative:
@@ -190,7 +191,8 @@ def by_blocks(
     """Mark in `found` the blocks (lanes, or matrices of a stack) in which `given` had anything selected."""
     if any(d is not None and type(d) is not Selected for d in given):
         return list(found)
-    ranks_given, ranks_found = (op.core or ((), ()))[:: 1 if forward else -1]
+    of_operands, of_results = op.core or ((), ())
+    ranks_given, ranks_found = (of_operands, of_results) if forward else (of_results, of_operands)
     blocks = None
     for n, d in enumerate(given):
         if d is not None:
@@ -201,22 +203,20 @@ def by_blocks(
             blocks = mask if blocks is None else ops.logical_or(blocks, mask)
     assert blocks is not None
     ranks = [blocks.ndim + rank for rank in ranks_found] if op.core else [0] * len(found)
-    return [
-        x
-        if x is None or type(x) is Selected
-        else select(x, with_rank(blocks, rank, at=blocks.ndim), clean=False)
-        for x, rank in zip(found, ranks, strict=True)
-    ]
+    marked = []
+    for x, rank in zip(found, ranks, strict=True):
+        if x is not None and type(x) is not Selected:
+            x = select(x, with_rank(blocks, rank, at=blocks.ndim), clean=False)
+        marked.append(x)
+    return marked
 
 
 def assemble(pieces: list[Piece], shape: Shape, with_mask: bool) -> Derivative:
     """Add up the cotangents of parts of an array, each in its place."""
     total = _place(pieces, [dense(piece.value) for piece in pieces], shape)
-    return (
-        reached(total, _place(pieces, [full_mask(piece.value) for piece in pieces], shape))
-        if with_mask
-        else total
-    )
+    if not with_mask:
+        return total
+    return reached(total, _place(pieces, [full_mask(piece.value) for piece in pieces], shape))
 
 
 def _place(pieces: list[Piece], values: list[Array], shape: Shape) -> Array:

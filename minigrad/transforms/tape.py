@@ -194,9 +194,8 @@ class GradientTape(Block):
         walk = self._walk(target, sources)
         self._spend()
         rows = reverse_blocks(walk, walk.like, range(len(walk.targets)))
-        return walk.outputs.structure.build(
-            walk.structure.build(self._finished(fresh(row, row))) for row in rows
-        )
+        trees = [walk.structure.build(self._finished(fresh(row, row))) for row in rows]
+        return walk.outputs.structure.build(trees)
 
     def _walk(self, target: Tree, sources: Tree) -> _Walk:
         if self._trace is None:

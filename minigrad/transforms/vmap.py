@@ -177,13 +177,10 @@ def vmap(
         if chunk_size is None or size <= chunk_size:
             ys, result_structure, axes = run(moved, size)
         else:
-            chunks = [
-                run(
-                    {n: x[start : start + chunk_size] for n, x in moved.items()},
-                    min(chunk_size, size - start),
-                )
-                for start in range(0, size, chunk_size)
-            ]
+            chunks = []
+            for start in range(0, size, chunk_size):
+                chunk = {n: x[start : start + chunk_size] for n, x in moved.items()}
+                chunks.append(run(chunk, min(chunk_size, size - start)))
             _, result_structure, axes = chunks[0]
             columns = zip(axes, *[chunk[0] for chunk in chunks], strict=True)
             ys = [parts[0] if axis is None else concatenate(*parts, axis=0) for axis, *parts in columns]

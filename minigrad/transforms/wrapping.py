@@ -22,9 +22,8 @@ def named_after(f: Callable[..., Any], transform: str = "") -> Callable[[F], F]:
         )
 
     def rename(transformed: F) -> F:
-        transformed.__name__ = transformed.__qualname__ = (
-            f"{transform}({name_of(f)})" if transform else name_of(f)
-        )
+        name = f"{transform}({name_of(f)})" if transform else name_of(f)
+        transformed.__name__ = transformed.__qualname__ = name
         transformed.__wrapped__ = f  # type: ignore[attr-defined]
         return transformed
 
