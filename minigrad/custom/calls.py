@@ -45,13 +45,15 @@ class Call:
         self.name, self.count = name, len(args)
         leaves, self.structure = flatten((args, keywords))
         leaves = [settle(leaf) for leaf in leaves]
-        self.numbers = [n for n, leaf in enumerate(leaves) if _is_operand(leaf)]
-        self.others = [None if n in self.numbers else leaf for n, leaf in enumerate(leaves)]
-        given = [leaves[n] for n in self.numbers]
-        self.python = [type(leaf) is float or _is_staged_number(leaf) for leaf in given]
+        self.positions = [n for n, leaf in enumerate(leaves) if _is_operand(leaf)]
+        """Where the operands stand among the leaves of the arguments."""
+        self.others = [None if n in self.positions else leaf for n, leaf in enumerate(leaves)]
+        given = [leaves[n] for n in self.positions]
+        self.was_python = [type(leaf) is float or _is_staged_number(leaf) for leaf in given]
+        """For each operand, whether the user's code should see it as a Python number."""
         names = [name for name, tree in keywords.items() for _ in flatten(tree)[0]]
         first = len(leaves) - len(names)
-        self.keywords = {k: names[n - first] for k, n in enumerate(self.numbers) if n >= first}
+        self.keywords = {k: names[n - first] for k, n in enumerate(self.positions) if n >= first}
         """For each operand that is part of a keyword argument, that keyword."""
         self.refuse_keywords(given)
         # A Python number that is being differentiated arrives as a NumPy scalar, which has a shape and does
@@ -60,7 +62,7 @@ class Call:
         self.only_numbers = not floats
         self.operands = [
             cast(x, result_type(*floats)) if floats and is_weak(x) and not python else as_array(x)
-            for x, python in zip(given, self.python)
+            for x, python in zip(given, self.was_python)
         ]
 
     def refuse_keywords(self, operands: Arrays) -> None:
@@ -69,7 +71,7 @@ class Call:
     def arguments(self, operands: Arrays) -> tuple[tuple[Tree, ...], dict[str, Tree]]:
         """The arguments and keywords, with private copies of these operands in their places."""
         leaves = list(self.others)
-        for n, x, was_python in zip(self.numbers, operands, self.python):
+        for n, x, was_python in zip(self.positions, operands, self.was_python):
             x = snapshot(x)
             if was_python and not x.shape:
                 x = as_python_number(x) if isinstance(x, Tracer) else x.item()
@@ -86,7 +88,7 @@ class Call:
     def tangents(self, tangents: Arrays) -> tuple[Tree, ...]:
         """A tangent for each operand, as a tuple with one for each positional argument."""
         leaves = [0.0 if isinstance(leaf, int) else None for leaf in self.others]
-        for n, tangent in zip(self.numbers, tangents):
+        for n, tangent in zip(self.positions, tangents):
             leaves[n] = tangent
         return self.structure.build(leaves)[0]
 
@@ -105,12 +107,11 @@ class Call:
         leaves, paths = [], []
         for n, (structure, tree) in enumerate(zip(arguments, answer)):
             paths += structure.paths(f"argument {n}")
-            leaves += structure.leaves_of(
-                tree, f"The gradient for argument {n} of `{self.name}`", or_none=True
-            )
+            name = f"The gradient for argument {n} of `{self.name}`"
+            leaves += structure.leaves_of(tree, name, or_none=True)
         return [
             checked(leaves[n], x, self.name, f"gradient for {paths[n]}") if n < len(leaves) else None
-            for n, x in zip(self.numbers, operands)
+            for n, x in zip(self.positions, operands)
         ]
 
 
@@ -164,9 +165,8 @@ def if_any_selected(given: Derivatives, found: Derivatives, entrywise: bool = Fa
     if not entrywise and is_inspected(*[d.mask for d in present]):  # It would count as mixing the examples.
         return found
     mask = reduce(logical_or, [d.mask for d in present]) if entrywise else None
-    anywhere = reduce(
-        logical_or, [reduce_any(d.mask, axis=tuple(range(d.mask.ndim)), keepdims=False) for d in present]
-    )
+    any_of_each = [reduce_any(d.mask, axis=tuple(range(d.mask.ndim)), keepdims=False) for d in present]
+    anywhere = reduce(logical_or, any_of_each)
     fits = [entrywise and d is not None and value_of(d).shape == present[0].value.shape for d in found]
     return [
         d if d is None else select(dense(d), mask if fit else anywhere, False) for d, fit in zip(found, fits)

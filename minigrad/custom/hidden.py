@@ -78,13 +78,11 @@ def _hides_at(point: Arrays, run: Callable[..., Any], operands: Arrays, traced: 
                 outputs, tangents = forward(values, flat(point, "the arguments"), direction)
                 slopes = outputs.structure.build(or_zeros(tangents, outputs.arrays))
             samples = [moved(steps) for steps in (-2, -1, 1, 2)]
-            return all(
-                any(
-                    _misses([sample[part].get(key) for sample in samples], slopes[part].get(key))
-                    for key in keys
-                )
-                for part, keys in samples[0].items()
-            )
+
+            def is_missed(part: str, key: Any) -> bool:
+                return _misses([sample[part].get(key) for sample in samples], slopes[part].get(key))
+
+            return all(any(is_missed(part, key) for key in keys) for part, keys in samples[0].items())
     except (MinigradError, ArithmeticError, ValueError, RuntimeError):
         # The body does not run nearby. Only a traced one keeps the benefit of the doubt.
         return not traced
@@ -94,9 +92,9 @@ def _direction(x: Array) -> Array:
     return (1 + uneven(x) / 2) * (abs(x) + (x == 0))
 
 
-def _misses(samples: list[Array | None], slope: Array | None) -> bool:
+def _misses(samples: list[Array], slope: Array | None) -> bool:
     """Whether some entry moves steadily across the four samples, at another rate than `slope`."""
-    if any(x is None or x.dtype.kind != "f" or x.shape != samples[0].shape for x in samples):  # type: ignore[union-attr]
+    if any(x is None or x.dtype.kind != "f" or x.shape != samples[0].shape for x in samples):
         return False
     far_left, left, right, far_right = (constant(x) for x in samples)
     rate = (right - left) / (2 * _STEP)

@@ -25,9 +25,8 @@ class OpaqueFunction(NamedTuple):
 def _batch(args: list[Array], batched: list[bool], function: OpaqueFunction) -> Sequence[Array]:
     if function.independent == "entries":
         rank = 1 + max(x.ndim - has for x, has in zip(args, batched))
-        return opaque(
-            *[with_rank(x, rank, at=1) if has else x for x, has in zip(args, batched)], function=function
-        )
+        padded = [with_rank(x, rank, at=1) if has else x for x, has in zip(args, batched)]
+        return opaque(*padded, function=function)
     if function.independent == "rows" and all(has or not x.shape for x, has in zip(args, batched)):
         return opaque(*args, function=function)
     # Also for rows, when an argument is shared: only the function knows whether that one has leading axes.

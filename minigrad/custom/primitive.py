@@ -122,9 +122,8 @@ class DeclaredRule(Rule):
             return rule(first, self.structure.build(map(snapshot, ys)), *arguments, **keywords)
 
     def _vjp(self, upstreams: Arrays, ys: Arrays, args: Arrays) -> Derivatives:
-        return self.call.gradients(
-            self._declared(self.primitive._vjp, self.structure.build(upstreams), ys, args), args
-        )
+        answer = self._declared(self.primitive._vjp, self.structure.build(upstreams), ys, args)
+        return self.call.gradients(answer, args)
 
     def _jvp(self, tangents: Arrays, ys: Arrays, args: Arrays) -> Derivatives:
         answer = self._declared(self.primitive._jvp, self.call.tangents(tangents), ys, args)

@@ -86,9 +86,10 @@ def _for_recorder(rule: CustomRule, captured: Arrays, operands: Arrays) -> list[
     return found
 
 
-_under_way: ContextVar[tuple[tuple[Any, RecordedFunction, StagingTrace, list[int]], ...]] = ContextVar(
-    "under_way", default=()
-)
+_UnderWay = tuple[Any, RecordedFunction, StagingTrace, list[int]]
+"""A call's key, its function and trace, and how many values had been captured at each call of itself."""
+
+_under_way: ContextVar[tuple[_UnderWay, ...]] = ContextVar("under_way", default=())
 """The unfinished recordings, to which a rule that calls its own function leads back."""
 
 
@@ -119,7 +120,7 @@ class RecordingRule(CustomRule):
         call = self.call
         kinds = [(x.shape, x.dtype) for x in operands]
         others = [(type(x), x) if isinstance(x, int | str) else id(x) for x in call.others]
-        key = (self.body, call.structure, others, call.python, kinds)
+        key = (self.body, call.structure, others, call.was_python, kinds)
         for earlier, function, trace, counts in _under_way.get():
             if earlier == key:
                 counts.append(len(trace.captured))

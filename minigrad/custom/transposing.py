@@ -14,9 +14,7 @@ from minigrad.core.sparse import Selected
 from minigrad.core.tracer import innermost, is_inspected, is_staged, settle
 from minigrad.custom.attach import Arrays, Derivatives
 from minigrad.custom.probing import constant, uneven
-from minigrad.errors import (
-    NotLinearError,
-)
+from minigrad.errors import NotLinearError
 from minigrad.ops.checks import checked
 from minigrad.ops.elementwise import logical_and
 from minigrad.ops.shape import zeros_like
@@ -32,7 +30,7 @@ class _LinearTrace(ReverseTrace):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
-        self.unsure = False
+        self.unsure = False  # Whether it has met an operation of which we cannot tell.
         self.may_add = False
         """Whether it has met another value in a way that could add that value to the result."""
 
@@ -40,8 +38,8 @@ class _LinearTrace(ReverseTrace):
         return NotLinearError(
             f"The rule of `{self.name}` is not linear in the derivative that it is given: {reason}. "
             "Such a rule has no transpose, so it serves only the mode that it was written for. "
-            "Use that mode: "
-            'mg.grad for a reverse rule, mode="auto" in jacobian, modes=("reverse",) in check_grads.'
+            'Use that mode: mg.grad for a reverse rule, mode="auto" in jacobian, '
+            'modes=("reverse",) in check_grads.'
         )
 
     def process(self, op: Primitive, args: tuple[Array, ...], params: dict[str, Any]) -> Any:

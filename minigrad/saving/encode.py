@@ -141,7 +141,7 @@ class Encoder:
                 "its name. Define each with `def`, under a name of its own."
             )
         leaves = list(rule.call.others)
-        for n, was_python in zip(rule.call.numbers, rule.call.python):
+        for n, was_python in zip(rule.call.positions, rule.call.was_python):
             leaves[n] = Slot.NUMBER if was_python else Slot.ARRAY
         results = rule.structure.build(Slot.ARRAY for _ in rule.structure.paths())
         return ["primitive", rule.name, write_tree(rule.call.structure.build(leaves)), write_tree(results)]

@@ -151,7 +151,7 @@ def _verify_call(rule: Rule, operands: Kinds, results: Kinds) -> None:
         _agree(results, _kinds(rule.zeros))
     else:  # What a primitive returns is checked each time that it runs.
         assert isinstance(rule, DeclaredRule)
-        _agree((len(operands), len(results)), (len(rule.call.numbers), len(rule.structure.paths())))
+        _agree((len(operands), len(results)), (len(rule.call.positions), len(rule.structure.paths())))
 
 
 def verify_function(function: RecordedFunction) -> None:

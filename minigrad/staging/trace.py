@@ -34,7 +34,9 @@ def sample(x: Array) -> Array | None:
     """A plain array that `x` stands for: under `vmap`, the first example, if there is one."""
     plain = innermost(x)
     mapped = plain.shape[: len(plain.shape) - len(x.shape)]
-    return None if 0 in mapped else plain[(0,) * len(mapped)] if mapped else plain
+    if 0 in mapped:
+        return None
+    return plain[(0,) * len(mapped)] if mapped else plain
 
 
 class Captured(NamedTuple):
@@ -50,7 +52,7 @@ class StagingTrace(RecordTrace, Scope):
     way_out = "Return it from the branch, or put it in the loop's carry."
 
     def __init__(self, sampled: bool = False) -> None:
-        self.nothing = MapTrace(0)
+        self.no_examples = MapTrace(0)
         super().__init__()
         self.sampled = sampled
         outer = [scope for scope in open_scopes() if isinstance(scope, StagingTrace)]
@@ -76,13 +78,13 @@ class StagingTrace(RecordTrace, Scope):
         """A new input, with the shape, dtype and device of `like`."""
         value = sample(like) if self.sampled else None
         if value is None:
-            value = MappedTracer(self.nothing, library(like).zeros((0, *like.shape), like.dtype))
+            value = MappedTracer(self.no_examples, library(like).zeros((0, *like.shape), like.dtype))
         self.inputs.append(Var(like.shape, like.dtype))
         return RecordedTracer(self, value, self.inputs[-1])
 
     def swap(self, original: Any, value: Array) -> Array:
         if isinstance(value, Tracer):
-            if value.owner.closed or value.owner.level >= self.nothing.level:
+            if value.owner.closed or value.owner.level >= self.no_examples.level:
                 return value
         elif not (self.compiles and isinstance(original, Variable)):
             return value
@@ -107,9 +109,9 @@ class StagingTrace(RecordTrace, Scope):
             args = tuple(self.swap(x, x) if isinstance(x, Tracer) else x for x in args)
             y = super().process(op, args, params)
             self.equations[-1] = op.staged(self.equations[-1])
-        if any(self.owns(x) and self.nothing.owns(x.value) for x in args):
+        if any(self.owns(x) and self.no_examples.owns(x.value) for x in args):
             for x in y if op.multiple else [y]:  # A loop over no examples may hand its constant start back.
-                x.value = MappedTracer(self.nothing, self.nothing.unwrap(x.value))
+                x.value = MappedTracer(self.no_examples, self.no_examples.unwrap(x.value))
         return y
 
     def reveal(self, tracer: Tracer, use: str) -> NoReturn:

@@ -26,17 +26,18 @@ class _Reader(Trace):
 
 
 def _update(op: Callable[[Array, Array], Array]) -> Callable[["Variable", Any], "Variable"]:
-    return lambda self, other: self.assign(
-        op(self._stored, other if type(other) in (int, float) else as_array(other))
-    )
+    def update(self: "Variable", other: Any) -> "Variable":
+        return self.assign(op(self._stored, other if type(other) in (int, float) else as_array(other)))
+
+    return update
 
 
 class Variable(TracedArray):
     """A named array that can be assigned to, and used wherever an array can. Open tapes watch it.
 
-    `w.value` reads it; `w.assign(x)`, `w -= x` and the like change it, and keep its shape and dtype. Integers
-    become floats. Variables hash by identity, and `==` between two of them asks whether they are the same
-    one.
+    `w.value` reads it; `w.assign(x)`, `w -= x` and the like change it, and keep its shape and dtype.
+    Integers become floats. Variables hash by identity, and `==` between two of them asks whether they are
+    the same one.
 
     >>> import minigrad as mg
     >>> w = mg.Variable(3.0, name="w")
