@@ -197,6 +197,27 @@ def test_a_recording_that_closed_over_a_traced_value_is_not_cached():
     assert f(4.0) == 48
 
 
+def test_a_traced_value_that_replaces_a_recorded_constant_is_noticed():
+    class Model:
+        @mg.jit
+        def apply(self, x):
+            return self.params["w"] * x
+
+    model, box = Model(), [2.0]
+    model.params, closure = {"w": 2.0}, mg.jit(lambda x: box[0] * x)
+
+    def both(w):
+        model.params["w"] = box[0] = w
+        return model.apply(3.0) + closure(4.0)
+
+    assert both(2.0) == 14
+    assert mg.grad(both)(5.0) == 7
+    np.testing.assert_array_equal(mg.vmap(both)(np.array([1.0, 3.0])), [7, 21])
+    with mg.GradientTape() as tape:
+        y = both(w := tape.watch(5.0))
+    assert tape.gradient(y, w) == 7
+
+
 W = mg.Variable(1.0, name="w")
 TABLE = np.arange(3.0)
 

@@ -17,6 +17,10 @@ STEPS = int(os.environ.get("TRAINING_STEPS", 30))
 """For each transform. One object left behind in each step shows in 30 as surely as in 10,000."""
 
 
+WARM_UP = 12
+"""Steps. Python specialises a function, and allocates for that, on about its eighth call."""
+
+
 @pytest.fixture(autouse=True)
 def no_collector():
     gc.disable()
@@ -51,7 +55,8 @@ def growth(step, steps):
         for _ in range(count):
             step()
 
-    run(3)
+    garbage_of(lambda: run(WARM_UP))
+    alive()
     before = alive()
     assert not garbage_of(lambda: run(steps))
     return alive() - before
@@ -59,7 +64,7 @@ def growth(step, steps):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_step_leaves_nothing_behind(name):
-    points = iter(point(0) * np.linspace(1, 1.01, STEPS + 3)[:, None])
+    points = iter(point(0) * np.linspace(1, 1.01, STEPS + WARM_UP)[:, None])
     assert growth(lambda: WORKLOADS[name](next(points)), STEPS) < 30
 
 

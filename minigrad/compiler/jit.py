@@ -10,8 +10,10 @@ from typing import Any
 from minigrad.backends import symbol_reader
 from minigrad.compiler.recording import Recording, record
 from minigrad.compiler.signature import Instance, Signature, Static
-from minigrad.core.tracer import innermost, settle
+from minigrad.core.scope import open_scopes
+from minigrad.core.tracer import Tracer, innermost, running, settle
 from minigrad.core.tree import Tree
+from minigrad.custom.closures import reachable
 from minigrad.errors import ArgumentError, NeedsValuesError
 from minigrad.source import name_of
 from minigrad.transforms import nans
@@ -56,17 +58,27 @@ class Jitted(Decorated):
     def _recording(self, call: Tree, signature: Signature) -> Recording | None:
         recordings, key = self._recordings, (bool(call[1]), signature.key)
         entry = recordings.pop(key, None)
-        if entry is None:
-            try:
-                entry = self._record(call, signature), signature.held
-            except NeedsValuesError:
-                entry = None, signature.held
-            if entry[0] is not None and not entry[0].lasts:
+        if entry is not None:
+            recordings[key] = entry
+            if not (running or open_scopes()) or not self._reaches_tracer(signature):
                 return entry[0]
-            for oldest in list(recordings)[: 1 - _MOST_RECORDINGS]:
-                recordings.pop(oldest, None)
-        recordings[key] = entry
-        return entry[0]
+        try:
+            recording = self._record(call, signature)
+        except NeedsValuesError:
+            recording = None
+        if recording is not None and not recording.lasts:
+            return recording
+        for oldest in list(recordings)[: 1 - _MOST_RECORDINGS]:
+            recordings.pop(oldest, None)
+        return recordings.setdefault(key, (recording, signature.held))[0]
+
+    def _reaches_tracer(self, signature: Signature) -> bool:
+        """Whether a traced value may now stand where a constant was recorded, as after `self.w = w`.
+
+        The old recording would then give its derivative as zero.
+        """
+        found = reachable([self._f, *signature.held])
+        return any(isinstance(x, Tracer) and not x.owner.closed for _, x in found)
 
     def _record(self, call: Tree, signature: Signature) -> Recording:
         args, keywords = call

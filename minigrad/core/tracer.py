@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 _levels = itertools.count()
 _NDARRAY = HOST.ndarray
 
+running: set[float] = set()
+"""The levels of the traces under way in any thread. While it is empty, no tracer is in use anywhere."""
+
 
 class Trace:
     """One running transform: an interpreter for the operations on its tracers."""
@@ -39,10 +42,12 @@ class Trace:
         self.closed = False
 
     def __enter__(self) -> Self:
+        running.add(self.level)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
         self.closed = True
+        running.discard(self.level)
         if error and (ours := hidden_in(error)):
             raise ours.with_traceback(traceback) from None
 

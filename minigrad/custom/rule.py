@@ -38,6 +38,7 @@ from minigrad.errors import (
     hidden_in,
 )
 from minigrad.ops.shape import zeros_like
+from minigrad.source import raised_by_user
 from minigrad.transforms.boundary import Flat, flat
 from minigrad.transforms.selection import dense
 from minigrad.transforms.variable import Reads, Variable
@@ -134,7 +135,8 @@ class CustomRule(Rule):
             second = self.run_body(operands, snapshot)
         except Exception as error:
             # It has just run untraced. Compiled code may swallow our error, and raise one of its own.
-            if isinstance(error, MinigradError) and not isinstance(error, OPAQUE_CODE):
+            is_foreign = not isinstance(error, MinigradError) and not raised_by_user(error)
+            if not (is_foreign or isinstance(error, OPAQUE_CODE)):
                 raise
             second = None
         if second is not None:

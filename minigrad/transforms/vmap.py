@@ -50,6 +50,7 @@ class MapTrace(Block, Trace):
 
     def _begin(self) -> None:
         running_maps.add(self)
+        Trace.__enter__(self)
 
     def _finish(self, *error: Any) -> None:
         running_maps.discard(self)
