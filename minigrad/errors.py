@@ -4,6 +4,10 @@ Only the classes that `minigrad` exports are public. Catch the others as `Minigr
 built-in that they derive from.
 """
 
+import threading
+from collections.abc import Callable
+from typing import Any
+
 from minigrad.source import Line, user_line
 
 
@@ -99,3 +103,26 @@ def hidden_in(error: BaseException) -> MinigradError | None:
     while isinstance(cause, SystemError) or (cause is error and "an array element" in str(error)):
         cause = cause.__cause__
     return cause if cause is not error and isinstance(cause, MinigradError) else None
+
+
+class _Latest(threading.local):
+    refusal: tuple[str, Line] | None = None
+    """The message and line of the last refusal to hand a traced value to `float()`."""
+
+
+_latest = _Latest()
+
+
+def note_refusal(error: MinigradError) -> None:
+    _latest.refusal = (error.args[0], error._line)
+
+
+def unmasking_refusals(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Call `f`. Compiled code may overlook that `float()` failed, go on, and end in any error of its own."""
+    before = _latest.refusal
+    try:
+        return f(*args, **keywords)
+    except Exception as error:
+        if isinstance(error, MinigradError) or _latest.refusal is None or _latest.refusal is before:
+            raise
+        raise LostDerivativeError(*_latest.refusal) from None

@@ -6,7 +6,6 @@ import linecache
 import opcode
 import os
 import sys
-import traceback
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -51,11 +50,6 @@ def is_users(frame: FrameType) -> bool:
     if (file := frame.f_code.co_filename) == "<dynamic-code>":  # cloudpickle sent it, and it may be ours.
         return not frame.f_globals.get("__name__", "").startswith("minigrad.")
     return not file.startswith(_LIBRARIES)
-
-
-def raised_by_user(error: BaseException) -> bool:
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return is_users(frame)
 
 
 def is_assigning(frame: FrameType) -> bool:

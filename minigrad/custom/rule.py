@@ -33,12 +33,10 @@ from minigrad.errors import (
     ArgumentError,
     CapturedValueError,
     LostDerivativeError,
-    MinigradError,
     UnsupportedError,
-    hidden_in,
+    unmasking_refusals,
 )
 from minigrad.ops.shape import zeros_like
-from minigrad.source import raised_by_user
 from minigrad.transforms.boundary import Flat, flat
 from minigrad.transforms.selection import dense
 from minigrad.transforms.variable import Reads, Variable
@@ -87,12 +85,7 @@ class CustomRule(Rule):
         args, keywords = self.call.arguments([shown(x) for x in operands[:count]])
         reads = Reads(shown, dict(zip(self.variables, operands[count:])))
         with reads.opened():
-            try:
-                result = self.body(*args, **keywords)
-            except (SystemError, ValueError) as error:
-                if ours := hidden_in(error):
-                    raise ours from None
-                raise
+            result = unmasking_refusals(self.body, *args, **keywords)
             if not isinstance(result, tuple) or len(result) != 2 or not callable(result[1]):
                 raise UnsupportedError(
                     f"`{self.name}` is a custom_gradient, so it must return a pair: (result, rule)."
@@ -133,11 +126,7 @@ class CustomRule(Rule):
     def _trace_body(self, operands: Arrays, ys: Arrays) -> None:
         try:
             second = self.run_body(operands, snapshot)
-        except Exception as error:
-            # It has just run untraced. Compiled code may swallow our error, and raise one of its own.
-            is_foreign = not isinstance(error, MinigradError) and not raised_by_user(error)
-            if not (is_foreign or isinstance(error, OPAQUE_CODE)):
-                raise
+        except OPAQUE_CODE:
             second = None
         if second is not None:
             again = second.outputs.arrays

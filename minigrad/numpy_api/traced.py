@@ -15,7 +15,7 @@ from minigrad.backends.metadata import cupy_public_name, public_name
 from minigrad.core.scope import capturing
 from minigrad.core.tracer import Tracer, concrete, innermost, is_differentiated, settle, snapshot
 from minigrad.core.tree import tree_leaves, tree_map
-from minigrad.errors import LostDerivativeError, UnsupportedAttributeError, UnsupportedError
+from minigrad.errors import LostDerivativeError, UnsupportedAttributeError, UnsupportedError, note_refusal
 from minigrad.numpy_api import views
 from minigrad.numpy_api.convert import operands
 from minigrad.numpy_api.indexing import getitem
@@ -216,7 +216,11 @@ class TracedArray(Tracer):
         return int(self)
 
     def __float__(self) -> float:
-        return float(self._as_plain("float()", _NUMBER_ADVICE))
+        try:
+            return float(self._as_plain("float()", _NUMBER_ADVICE))
+        except LostDerivativeError as error:
+            note_refusal(error)
+            raise
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         use, advice = asked_by(sys._getframe(1)) or ("np.asarray()", _ARRAY_ADVICE)
