@@ -25,7 +25,7 @@ def test_wiping_by_bits(dtype, rng):
 
 
 @floats
-@pytest.mark.parametrize("exponent", [3, 4.0, np.float32(3), np.float64(3), 5])
+@pytest.mark.parametrize("exponent", [2, 3, 4.0, np.float32(3), np.float64(3), 5])
 def test_small_powers_as_products(dtype, exponent, rng):
     x = awkward(rng, dtype, 2000)
     with np.errstate(all="ignore"):

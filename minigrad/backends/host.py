@@ -54,9 +54,10 @@ class Host(Backend):
     def power(self, a: Any, b: Any) -> Any:
         # The C library's pow takes fifty times as long as two products, which may differ in the last bit.
         is_large = type(a) is np.ndarray and a.size >= _LARGE and a.dtype in _BITS
-        if is_large and type(b) in (int, float, a.dtype.type) and b in (3, 4):
+        if is_large and type(b) in (int, float, a.dtype.type) and b in (2, 3, 4):
             y = a * a
-            y *= a if b == 3 else y
+            if b > 2:
+                y *= a if b == 3 else y
             return y
         return a**b
 

@@ -18,6 +18,8 @@ from minigrad.numpy_api.convert import is_weak, operands
 from minigrad.ops import elementwise as ops
 from minigrad.source import is_users
 
+_NDARRAY = HOST.ndarray
+
 Method = Callable[..., Any]
 
 
@@ -44,6 +46,7 @@ def binary(op: Primitive, reflected: bool = False) -> Method:
             kind is float
             or kind is int
             or (kind is type(self) and other.owner is trace and other.weak is weak)
+            or (kind is _NDARRAY and other.dtype is self.dtype and not weak)
         ):
             y = trace.process(op, (other, self) if reflected else (self, other), {})
         elif has_escaped(self) and not isinstance(other, Tracer | list | tuple):

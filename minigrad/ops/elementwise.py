@@ -67,7 +67,7 @@ def _power_slope(a: Array, b: Array) -> Array:
     if not isinstance(b, Tracer) and b.shape == () and library(b).on_host:
         if b == 0:
             return Selected(1, b != 0)  # Nothing is selected.
-        return b * a if b == 2 else b * a ** (b - 1)
+        return b * a if b == 2 else b * power(a, b - 1)
     # Only the single point is patched: at b = 0 and any other a, the slope still changes with b.
     return b * a ** where(logical_and(a == 0, b == 0), 0, b - 1)
 
@@ -76,7 +76,7 @@ def _power_log(xp: Backend, a: Array, b: Array, k: Array) -> Array:
     return xp.where((a == 0) & (b > 0), 0, xp.power(a, b) * xp.power(xp.log(a), k))
 
 
-power = Elementwise("power", _power_slope, lambda a, b: power_log(a, b, 1))
+power: Elementwise = Elementwise("power", _power_slope, lambda a, b: power_log(a, b, 1))
 
 # a**b · log(a)**k, the k-th derivative of a**b in b. As one primitive it can take its limit, 0, at a = 0.
 power_log: Elementwise = Elementwise(

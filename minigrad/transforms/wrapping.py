@@ -4,6 +4,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from minigrad.core.tree import Structure
@@ -50,9 +51,11 @@ def _imported(module: str, name: str) -> Any:
 
 def argument_names(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:
     """What `f` calls each of these positional arguments."""
-    f = inspect.unwrap(f)
+    f, bound = inspect.unwrap(f), 0
+    if type(f) is partial and inspect.isfunction(inner := inspect.unwrap(f.func)):
+        bound, f = len(f.args), inner
     if inspect.isfunction(f):  # The usual case, without the cost of a full signature.
-        names = list(f.__code__.co_varnames[: f.__code__.co_argcount])
+        names = list(f.__code__.co_varnames[bound : f.__code__.co_argcount])
     else:
         try:
             parameters = inspect.signature(f).parameters.values()
