@@ -34,8 +34,8 @@ lab: $(VENV)/.has-lab
 	$(BIN)/python -m jupyterlab notebooks/01-chain-rule.ipynb --ServerApp.root_dir=. $(ARGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n auto --device=numpy $(ARGS)
-	$(BIN)/python -m pytest -q -n auto --device=standin $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --device=numpy $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --device=standin $(ARGS)
 
 # In an environment of its own. tests/test_packaging.py holds these versions to those of pyproject.toml.
 test-oldest:

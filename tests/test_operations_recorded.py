@@ -6,6 +6,8 @@ from test_operations import ROWS, Problem, assert_matches, dot, is_float, leaves
 
 # The stand-in takes a twentieth of a second to compile a kernel, and the table makes over a thousand.
 ALWAYS_FUSED = {id(case) for family, case in ROWS if family in ("elementwise", "special", "networks")}
+# Once it is on the device, a loaded function runs as a jitted one does. NumPy loads every row.
+ALWAYS_LOADED = {id(case) for _, case in ROWS[::4]}
 
 
 def of_mappable(case, problem):
@@ -40,11 +42,8 @@ def with_derivatives(case, problem, f):
 
 @rows(lambda case: case.mappable)
 def test_jit_and_load(case, device, tmp_path, monkeypatch, pytestconfig):
-    if (
-        device.name == "standin"
-        and id(case) not in ALWAYS_FUSED
-        and not pytestconfig.getoption("every_kernel")
-    ):
+    is_short_run = device.name == "standin" and not pytestconfig.getoption("every_kernel")
+    if is_short_run and id(case) not in ALWAYS_FUSED:
         monkeypatch.setattr("minigrad.compiler.device.can_fuse", lambda equation: False)
     problem, on_host = Problem(case, device), Problem(case, devices.open_device("numpy"))
     first, second = (device.put([case.draw(k)[n] for n in case.mappable]) for k in (0, 1))
@@ -54,5 +53,7 @@ def test_jit_and_load(case, device, tmp_path, monkeypatch, pytestconfig):
     fast = mg.jit(f)
     fast(*first)
     assert_matches(device, fast(*second), expected, 1e-10, "jit", dtypes=True)
+    if is_short_run and id(case) not in ALWAYS_LOADED:
+        return
     mg.save(tmp_path / "f.mg", fast, *first)
     assert_matches(device, mg.load(tmp_path / "f.mg")(*second), expected, 1e-10, "load", dtypes=True)
