@@ -1,5 +1,6 @@
 """The `--device` option, and the fixtures that all tests share."""
 
+import gc
 import zlib
 
 import numpy as np
@@ -33,6 +34,11 @@ def pytest_configure(config):
         config.stash[DEVICE] = devices.open_device(name)
     except devices.DeviceUnavailableError as error:
         raise pytest.UsageError(f"--device={name}: {error}") from error
+
+
+def pytest_collection_finish(session):
+    # Thousands of collected tests make a large heap, which the cycle collector would walk again and again.
+    gc.set_threshold(50_000, 20, 20)
 
 
 def pytest_report_header(config):
