@@ -9,6 +9,9 @@ from typing import Any
 from minigrad.core.tracer import Tracer
 from minigrad.transforms.variable import Variable
 
+_HOLD_NOTHING = frozenset({int, bool, str, bytes, type(None)})
+"""A vocabulary has thousands of these, and naming each would cost more than the call being checked."""
+
 
 def reachable(
     thing: Any, path: str = "", seen: set[int] | None = None, depth: int = 6
@@ -27,9 +30,10 @@ def reachable(
 
 def _parts(thing: Any, path: str) -> list[tuple[str, Any]]:
     if isinstance(thing, dict):
-        return [(f"{path}[{key!r}]", part) for key, part in thing.items()]
+        return [(f"{path}[{key!r}]", part) for key, part in thing.items() if type(part) not in _HOLD_NOTHING]
     if isinstance(thing, list | tuple):
-        return [(f"{path}[{n}]", part) for n, part in enumerate(thing[:1000])]
+        items = enumerate(thing[:1000])
+        return [(f"{path}[{n}]", part) for n, part in items if type(part) not in _HOLD_NOTHING]
     if isinstance(thing, functools.partial):
         return [(path, thing.func), (f"{path}.args", thing.args), *thing.keywords.items()]
     if inspect.ismethod(thing):
