@@ -68,16 +68,15 @@ def _differentiated(program: Program, chosen: Collection[Var]) -> list[tuple[Equ
     """The equations that the backward pass visits, each with the operands that it sends something to."""
     varying, steps = set(chosen), []
     for equation in program.equations:
+        moving = [n for n, atom in enumerate(equation.inputs) if isinstance(atom, Var) and atom in varying]
         # A custom rule does what its body's derivative would, so the body's sums stand for the rule's.
-        atoms = equation.inputs[: len(equation.outputs)] if equation.op is custom_call else equation.inputs
-        operands = [n for n, atom in enumerate(atoms) if isinstance(atom, Var) and atom in varying]
+        operands = [n for n in moving if n < len(equation.outputs)] if equation.op is custom_call else moving
         if operands and (equation.op.differentiable or equation.op.name == "opaque"):
             varying.update(var for var in equation.outputs if var.dtype.kind == "f")
             steps.append((equation, operands))
-        elif equation.op is custom_call and any(isinstance(a, Var) and a in varying for a in equation.inputs):
+        elif equation.op is custom_call and moving:
             varying.update(equation.outputs)
-            operands = [n for n, a in enumerate(equation.inputs) if isinstance(a, Var) and a in varying]
-            steps.append((equation, operands))
+            steps.append((equation, moving))
     reached, visited = {atom for atom in program.outputs if isinstance(atom, Var)}, []
     for equation, operands in reversed(steps):
         if not reached.isdisjoint(equation.outputs):
